@@ -1,0 +1,84 @@
+"""Finding input scans, and creating output files whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from pv_data.errors import PointDataError
+
+SUFFIXES = (".las", ".laz")
+
+
+def find_scans(paths: Iterable[Path]) -> list[Path]:
+    """List the files named, in the order given, each folder replaced by its sorted LAS and LAZ files.
+
+    Subfolders and hidden files are skipped. A file reached twice, by any spelling, is listed once.
+    """
+    scans: dict[Path, Path] = {}
+    for path in paths:
+        with naming(path):
+            path.stat()
+            found = sorted(filter(_is_scan, path.iterdir())) if path.is_dir() else [path]
+        if not found:
+            raise PointDataError(path, "no .las or .laz files in this folder")
+        for scan in found:
+            scans.setdefault(scan.resolve(), scan)
+    return list(scans.values())
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a read-write file that appears at `path` only if the block succeeds. Never overwrites.
+
+    Missing folders are created. Any OSError in the block is reported against `path`.
+    A process that is killed outright leaves a hidden `.pv3d-*.part` file beside `path`.
+    """
+    if os.path.lexists(path):
+        raise PointDataError(path, "already exists")
+    new_folders = [folder for folder in path.parents if not os.path.lexists(folder)]
+    draft = path.with_name(f".pv3d-{secrets.token_hex(8)}.part")
+    try:
+        with naming(path):
+            if new_folders:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("x+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _publish(draft, path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+        for folder in new_folders:
+            with suppress(OSError):  # only an empty folder goes
+                folder.rmdir()
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turn an OSError into a PointDataError that names `path`."""
+    try:
+        yield
+    except FileExistsError as error:
+        raise PointDataError(path, "already exists") from error
+    except OSError as error:
+        raise PointDataError(path, (error.strerror or str(error)).lower()) from error
+
+
+def _is_scan(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
+
+
+def _publish(draft: Path, path: Path) -> None:
+    try:
+        os.link(draft, path)  # unlike a rename, fails if the name is taken
+    except OSError:
+        path.touch(exist_ok=False)  # without hard links, claim the name first
+        try:
+            draft.replace(path)
+        except BaseException:
+            path.unlink()
+            raise
