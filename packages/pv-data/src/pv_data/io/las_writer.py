@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import laspy
 import lazrs
 import numpy as np
 
@@ -63,9 +64,7 @@ def write_classes(
         if (code := codes.max(initial=0)) > reader.max_code:
             cause = f"point format {point_format.id} stores class codes up to {reader.max_code}, not {code}"
             raise PointDataError(source, cause)
-        laszip = None
-        if is_laz(target):
-            laszip = lazrs.LazVlr.new_for_compression(point_format.id, point_format.num_extra_bytes)
+        laszip = _laszip(point_format) if is_laz(target) else None
 
         with naming(source), source.open("rb") as old, new_file(target) as new:
             header = bytearray(read_span(old, reader.layout.header))
@@ -81,6 +80,12 @@ def write_classes(
             _copy_tail(old, new, reader, header)
             new.seek(0)
             new.write(header)
+
+
+def _laszip(point_format: laspy.PointFormat) -> lazrs.LazVlr:
+    record = lazrs.LazVlr.new_for_compression(point_format.id, point_format.num_extra_bytes).record_data()
+    # lazrs calls the waveform item of formats 4 and 5 (type 9, 29 bytes) version 2, which LASzip rejects.
+    return lazrs.LazVlr(record.replace(struct.pack("<3H", 9, 29, 2), struct.pack("<3H", 9, 29, 1)))
 
 
 def _vlrs(old: BinaryIO, reader: LasReader, laszip: lazrs.LazVlr | None) -> list[bytes]:

@@ -15,6 +15,7 @@ COPC = ((b"copc", 1), (b"copc", 1000))
 VLR = struct.Struct("<2x16sHH32s")
 EVLR = struct.Struct("<2x16sHQ32s")
 COMPRESSED = 0x80  # in the point format byte
+_EMPTY_BODY_BYTES = 1024  # leaves room for an empty LAZ chunk table and padding
 
 # Byte positions of header fields.
 ENCODING, MINOR_VERSION, HEADER_SIZE, POINTS_START, POINT_FORMAT = 6, 25, 94, 96, 104
@@ -69,6 +70,8 @@ def read_layout(file: BinaryIO) -> Layout:
         tail_start = start + points * point_size
     if points > room:
         raise ValueError(f"truncated: the header announces {points:,} points but at most {room:,} are there")
+    if points == 0 and len(body) > _EMPTY_BODY_BYTES:
+        raise ValueError("unfinished: the header announces no points, yet point data follows it")
     padding = range(vlrs[-1].span.stop if vlrs else header_size, start)
     return Layout(range(header_size), vlrs, padding, range(tail_start, size), evlrs)
 
