@@ -1,0 +1,36 @@
+"""Operators on ragged batches of points: geometry builds tables, and features flow through them."""
+
+from pv_ops._checks import check_points
+from pv_ops.conv import linear, table_conv
+from pv_ops.gather import weighted_gather, weighted_scatter
+from pv_ops.norm import batch_norm
+from pv_ops.segment import batch_offsets, segment_max
+from pv_ops.voxel import (
+    VoxelGrid,
+    Voxels,
+    cover,
+    devoxelize,
+    kernel_map,
+    to_unit_cube,
+    voxel_grid,
+    voxelize,
+)
+
+__all__ = [
+    "VoxelGrid",
+    "Voxels",
+    "batch_norm",
+    "batch_offsets",
+    "check_points",
+    "cover",
+    "devoxelize",
+    "kernel_map",
+    "linear",
+    "segment_max",
+    "table_conv",
+    "to_unit_cube",
+    "voxel_grid",
+    "voxelize",
+    "weighted_gather",
+    "weighted_scatter",
+]

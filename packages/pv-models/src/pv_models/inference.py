@@ -1,0 +1,28 @@
+"""Turn a trained network into a faster one for inference."""
+
+from copy import deepcopy
+from typing import Literal, TypeVar
+
+import torch
+from torch import nn
+
+from pv_models.layers.dense import Affine, Dense
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def optimize(model: M, precision: Literal["float32", "bfloat16"] = "float32") -> M:
+    """A frozen copy with batch norm folded into the weights and activations fused, called like the original.
+
+    Any module will do: our layers inside it are tuned, and the rest is only put in eval mode.
+    "bfloat16" casts the point layers, and pays only on processors with bfloat16 instructions.
+    """
+    if precision not in ("float32", "bfloat16"):
+        raise ValueError(f"precision must be 'float32' or 'bfloat16', not {precision!r}")
+    fast = deepcopy(model).eval().requires_grad_(False)
+    for layer in list(fast.modules()):
+        if isinstance(layer, Affine):
+            layer.fold()
+        if isinstance(layer, Dense) and precision == "bfloat16":
+            layer.to(torch.bfloat16)
+    return fast

@@ -1,0 +1,133 @@
+"""PVCNN for labelling points (Liu, Tang, Lin and Han, 2019)."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import pv_ops
+from pv_models.layers import Dense, Geometry, PVConv
+from pv_models.layers.pvconv import Devoxelize
+
+
+@dataclass(frozen=True)
+class PVCNNConfig:
+    in_channels: int  # of feat; the network adds the coordinates
+    num_classes: int
+    convs: tuple[tuple[int, int], ...]  # channels and resolution of each PVConv
+    point: tuple[int, ...]  # widths of the shared MLP that follows them
+    cloud: tuple[int, ...]  # widths of the MLP on each cloud's maximum
+    head: tuple[int, ...]  # widths of the classifier, which reads all of the above
+    dropout: tuple[float, ...]  # after each layer of the head
+    categories: int = 0
+    se: bool = False
+    normalize: bool = True
+    depth: int = 2
+    devoxelize: Devoxelize = "trilinear"
+
+    def scaled(self, width: float, resolution: float) -> "PVCNNConfig":
+        def times(factor: float, *sizes: int) -> tuple[int, ...]:
+            return tuple(max(int(factor * size), 1) for size in sizes)
+
+        return replace(
+            self,
+            convs=tuple((*times(width, c), *times(resolution, r)) for c, r in self.convs),  # type: ignore[misc]
+            point=times(width, *self.point),
+            cloud=times(width, *self.cloud),
+            head=times(width, *self.head),
+        )
+
+
+PRESETS = {
+    "shapenet": PVCNNConfig(
+        in_channels=3,
+        num_classes=50,
+        convs=((64, 32), (128, 16), (128, 16)),
+        point=(512, 2048),
+        cloud=(),
+        head=(256, 256, 128),
+        dropout=(0.2, 0.2, 0.0),
+        categories=16,
+        se=True,
+        normalize=False,
+    ),
+    "s3dis": PVCNNConfig(
+        in_channels=6,
+        num_classes=13,
+        convs=((64, 32), (64, 16), (64, 16), (128, 16)),
+        point=(1024,),
+        cloud=(256, 128),
+        head=(512, 256),
+        dropout=(0.3, 0.3),
+    ),
+    # Voxels keep one size on the ground, however tall a block is, and most of the work goes into them.
+    "scan": PVCNNConfig(
+        in_channels=11,
+        num_classes=3,
+        convs=((16, 64), (32, 32), (32, 16)),
+        point=(64,),
+        cloud=(32,),
+        head=(64, 32),
+        dropout=(0.0, 0.0),
+        normalize=False,
+    ),
+}
+
+
+class PVCNN(nn.Module):
+    def __init__(self, config: PVCNNConfig) -> None:
+        super().__init__()
+        self.config = c = config
+        widths = [3 + c.in_channels, *(channels for channels, _ in c.convs)]
+        self.convs = nn.ModuleList(
+            PVConv(before, channels, r, se=c.se, normalize=c.normalize, depth=c.depth, devoxelize=c.devoxelize)
+            for before, (channels, r) in zip(widths, c.convs, strict=False)
+        )
+        self.point = _mlp(widths[-1], c.point)
+        widths += c.point
+        self.cloud = _mlp(widths[-1], c.cloud)
+        self.head = _mlp(sum(widths[1:]) + (*widths, *c.cloud)[-1] + c.categories, c.head)
+        self.dropout = nn.Sequential(*map(nn.Dropout, c.dropout))
+        self.logits = Dense(c.head[-1], c.num_classes, last=True)
+
+    def forward(
+        self, pos: Tensor, feat: Tensor, batch: Tensor | None = None, category: Tensor | None = None
+    ) -> Tensor:
+        """Logits (N, classes) from pos (N, 3), feat (N, C), a sorted batch (N,) and, if it has any, category (B,)."""
+        geometry = Geometry(pos, batch)
+        self._check(feat, category, geometry)
+        dtype = feat.dtype
+        feat = torch.cat([pos.to(dtype), feat], 1)
+        skips = []
+        for conv in self.convs:
+            skips.append(feat := conv(pos, feat, geometry=geometry))
+        for layer in self.point:
+            skips.append(feat := layer(feat))
+
+        cloud = self.cloud(pv_ops.segment_max(feat, geometry.offsets, check=False))
+        if category is not None:
+            cloud = torch.cat([cloud, F.one_hot(category, self.config.categories).to(cloud)], 1)
+        feat = self.dropout[0](self.head[0](skips, cloud, geometry.batch))
+        for layer, dropout in zip(self.head[1:], self.dropout[1:], strict=True):
+            feat = dropout(layer(feat))
+        return self.logits(feat).to(dtype)
+
+    def _check(self, feat: Tensor, category: Tensor | None, geometry: Geometry) -> None:
+        shape, clouds = (len(geometry.pos), self.config.in_channels), len(geometry.offsets) - 1
+        if feat.shape != shape or not feat.is_floating_point():
+            raise ValueError(
+                f"feat must be floats of shape {shape}, without the coordinates, "
+                f"not {feat.dtype} of shape {tuple(feat.shape)}"
+            )
+        if not feat.sum(dtype=torch.float32).isfinite():
+            raise ValueError("feat has NaN or infinite values; fill them in or filter those points out")
+        if not (count := self.config.categories):
+            if category is not None:
+                raise ValueError("this model takes no category")
+        elif category is None or category.shape != (clouds,) or category.min() < 0 or category.max() >= count:
+            raise ValueError(f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds")
+
+
+def _mlp(in_channels: int, widths: tuple[int, ...]) -> nn.Sequential:
+    return nn.Sequential(*map(Dense, (in_channels, *widths), widths))

@@ -1,0 +1,49 @@
+"""Validation shared by the public functions. Kernels trust what has passed here."""
+
+import torch
+from torch import Tensor
+
+
+def check_shape(name: str, tensor: Tensor, *shape: int | None) -> None:
+    """None stands for any size."""
+    if tensor.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, tensor.shape, strict=True)):
+        wanted = ", ".join("any" if n is None else str(n) for n in shape)
+        raise ValueError(f"{name} must have shape ({wanted}), not {tuple(tensor.shape)}")
+
+
+def check_features(name: str, tensor: Tensor, *shape: int | None) -> None:
+    check_shape(name, tensor, *shape)
+    if not tensor.is_floating_point():
+        raise TypeError(f"{name} must be floating point, not {tensor.dtype}")
+
+
+def check_index(name: str, index: Tensor, low: int, high: int) -> None:
+    if index.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must be int32 or int64, not {index.dtype}")
+    if index.numel():
+        least, most = map(int, index.aminmax())
+        if least < low or most >= high:
+            raise ValueError(f"{name} must lie in [{low}, {high}), but runs from {least} to {most}")
+
+
+def check_sorted(name: str, index: Tensor) -> None:
+    if (index[1:] < index[:-1]).any():
+        raise ValueError(f"{name} must be sorted, with each cloud's points together")
+
+
+def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:
+    """Raise unless pos is (N, 3) and finite, and batch is (N,), sorted and not negative.
+
+    Returns:
+        batch as (N,) int64; zeros if it is None.
+    """
+    check_features("pos", pos, None, 3)
+    if not pos.isfinite().all():
+        bad = int((~pos.isfinite()).any(1).sum())
+        raise ValueError(f"pos has {bad} points with a NaN or infinite coordinate; filter them out first")
+    if batch is None:
+        return torch.zeros(len(pos), dtype=torch.int64, device=pos.device)
+    check_shape("batch", batch, len(pos))
+    check_index("batch", batch, 0, 2**31)
+    check_sorted("batch", batch)
+    return batch.long()

@@ -1,0 +1,60 @@
+"""Compile Numba kernels, and launch them on tensors with torch's threads."""
+
+import math
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def jit(function: Callable[..., Any], parallel: bool = False) -> Callable[..., Any]:
+    options = {"nogil": True, "error_model": "numpy", "parallel": parallel}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no folder is writable for the cache
+        return numba.njit(function, **options)
+
+
+class Kernel:
+    """A function `kernel(parts, ...)` that shares out its work with `for part in prange(parts)`.
+
+    Callers leave out `parts`, and pass tensors for arrays. Results must not depend on `parts`.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.parallel = jit(function, parallel=True)
+        # OpenMP kills a forked DataLoader worker, so one thread gets a build without it.
+        # Numba names cache files after the function, hence the copy under another name.
+        twin = FunctionType(function.__code__, function.__globals__)
+        twin.__qualname__ += "_serial"
+        self.serial = jit(twin)
+
+    def __call__(self, *args: Any) -> None:
+        arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in args]
+        threads = torch.get_num_threads()
+        parts = min(threads, numba.config.NUMBA_NUM_THREADS)
+        if parts == 1:
+            self.serial(1, *arrays)
+            return
+        numba.set_num_threads(parts)
+        self.parallel(parts, *arrays)
+        if torch.get_num_threads() != threads:  # Numba resets the count when it starts its threads
+            torch.set_num_threads(threads)
+
+
+@jit
+def share(size: int, part: int, parts: int) -> tuple[int, int]:
+    """Start and end of one of `parts` equal shares of range(size)."""
+    return size * np.int64(part) // parts, size * (np.int64(part) + 1) // parts
+
+
+def empty(*shape: int, dtype: type = np.float32) -> Tensor:
+    """A tensor aligned to cache lines. NumPy asks for huge pages, which saves most page faults."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return torch.from_numpy(raw[start : start + size].view(dtype).reshape(shape))

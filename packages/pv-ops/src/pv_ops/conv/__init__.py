@@ -1,0 +1,97 @@
+"""Matrix products with fused bias and activation: over a neighbour table, or row by row."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pv_ops._checks import check_features, check_index, check_shape
+from pv_ops._dispatch import Backend, load_backend
+
+
+def table_conv(
+    feat: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: Tensor | None = None,
+    slope: float = 1.0,
+    check: bool = True,
+    backend: Backend = "auto",
+) -> Tensor:
+    """Sparse convolution: out[m] = leaky_relu(bias + sum over k of feat[table[m, k]] @ weight[k], slope).
+
+    Args:
+        feat: (N, Cin) float. It, weight and bias receive gradients.
+        weight: (K, Cin, Cout).
+        table: (M, K) integers in [0, N), or -1 for an absent neighbour. As in any convolution,
+            a column names a row at most once. `kernel_map` builds one.
+        bias: (Cout,), or (G, Cout) together with group.
+        group: (M,) integers in [0, G): which bias each output row takes.
+        slope: of the activation below zero, from 0 (ReLU) to 1 (none).
+        check: False skips the checks of table and group, for ones known to be right.
+
+    Returns:
+        (M, Cout). On the CPU a row's bits depend neither on other rows nor on the thread count.
+
+    Example:
+        >>> feat, weight = torch.tensor([[1.0], [2.0]]), torch.tensor([[[10.0]], [[1.0]]])
+        >>> table_conv(feat, weight, torch.tensor([[0, 1], [1, -1]])).tolist()
+        [[12.0], [20.0]]
+    """
+    check_shape("table", table, None, None)
+    check_features("weight", weight, table.shape[1], None, None)
+    check_features("feat", feat, None, weight.shape[1])
+    if check:
+        check_index("table", table, -1, len(feat))
+        ordered = table.sort(0).values
+        if ((ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0)).any():
+            raise ValueError("a column of table names the same row twice, which no convolution does")
+    bias, group = _epilogue(weight, bias, group, slope, len(table), check)
+    run = load_backend(__name__, backend, feat, weight, table, bias, group).table_conv
+    return run(feat, weight, table.int(), bias, group, float(slope))
+
+
+def linear(
+    feat: Tensor | Sequence[Tensor],
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: Tensor | None = None,
+    slope: float = 1.0,
+    check: bool = True,
+    backend: Backend = "auto",
+) -> Tensor:
+    """leaky_relu(feat @ weight + bias, slope), with the other arguments as in `table_conv`.
+
+    Args:
+        feat: (N, Cin), or several (N, Ci) that act as if joined along the channels, without the copy.
+        weight: (Cin, Cout).
+    """
+    feats = [feat] if isinstance(feat, Tensor) else list(feat)
+    for part in feats:
+        check_features("feat", part, len(feats[0]), None)
+    check_features("weight", weight, sum(part.shape[1] for part in feats), None)
+    bias, group = _epilogue(weight, bias, group, slope, len(feats[0]), check)
+    run = load_backend(__name__, backend, *feats, weight, bias, group).linear
+    return run(feats, weight, bias, group, float(slope))
+
+
+def _epilogue(
+    weight: Tensor, bias: Tensor | None, group: Tensor | None, slope: float, rows: int, check: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Validate what follows the product, and return the bias as (G, Cout)."""
+    channels = weight.shape[-1]
+    if not 0 <= slope <= 1:
+        raise ValueError(f"slope must lie in [0, 1], not {slope}")
+    if bias is None:
+        bias = weight.new_zeros(channels)
+    if group is None:
+        check_features("bias", bias, channels)
+        return bias[None], None
+    check_features("bias", bias, None, channels)
+    check_shape("group", group, rows)
+    if check:
+        check_index("group", group, 0, len(bias))
+    return bias, group.to(torch.int32)

@@ -1,0 +1,23 @@
+"""Table convolution and linear in plain PyTorch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def table_conv(
+    feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group: Tensor | None, slope: float
+) -> Tensor:
+    padded = F.pad(feat, (0, 0, 0, 1))  # index -1 reads this row of zeros
+    out = feat.new_zeros(len(table), weight.shape[2])
+    for rows, tap in zip(table.T, weight, strict=True):
+        out = out + padded[rows] @ tap
+    return _finish(out, bias, group, slope)
+
+
+def linear(feats: list[Tensor], weight: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
+    return _finish(torch.cat(feats, 1) @ weight, bias, group, slope)
+
+
+def _finish(out: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
+    return F.leaky_relu(out + (bias if group is None else bias[group]), slope)

@@ -1,0 +1,60 @@
+"""Weighted gather and its transpose, weighted scatter. Each is the other's gradient."""
+
+from torch import Tensor
+
+from pv_ops._checks import check_features, check_index, check_shape
+from pv_ops._dispatch import Backend, load_backend
+
+
+def weighted_gather(
+    feat: Tensor, index: Tensor, weight: Tensor, *, check: bool = True, backend: Backend = "auto"
+) -> Tensor:
+    """out[m] = sum over k of weight[m, k] * feat[index[m, k]].
+
+    Args:
+        feat: (N, C) float. Receives gradients.
+        index: (M, K) integers in [0, N), or -1 for no term.
+        weight: (M, K). Receives no gradient.
+        check: False skips the range check, for an index known to be right.
+
+    Returns:
+        (M, C), dtype of feat.
+
+    Example:
+        >>> import torch
+        >>> feat, index = torch.tensor([[2.0], [6.0]]), torch.tensor([[0, 1, -1]])
+        >>> weighted_gather(feat, index, torch.tensor([[0.75, 0.25, 9.0]])).tolist()
+        [[3.0]]
+    """
+    check_features("feat", feat, None, None)
+    index, weight = _terms(feat, index, weight, None, len(feat), check)
+    return load_backend(__name__, backend, feat, index).weighted_gather(feat, index, weight)
+
+
+def weighted_scatter(
+    feat: Tensor, index: Tensor, weight: Tensor, rows: int, *, check: bool = True, backend: Backend = "auto"
+) -> Tensor:
+    """out[index[m, k]] += weight[m, k] * feat[m], starting from zeros.
+
+    Args:
+        feat: (M, C) float. Receives gradients.
+        index: (M, K) integers in [0, rows), in any order, or -1 for no term.
+        weight: (M, K). Receives no gradient.
+        check: False skips the range check, for an index known to be right.
+
+    Returns:
+        (rows, C), dtype of feat. On the CPU, the same bits on every run.
+    """
+    check_features("feat", feat, None, None)
+    index, weight = _terms(feat, index, weight, len(feat), rows, check)
+    return load_backend(__name__, backend, feat, index).weighted_scatter(feat, index, weight, rows)
+
+
+def _terms(
+    feat: Tensor, index: Tensor, weight: Tensor, length: int | None, rows: int, check: bool
+) -> tuple[Tensor, Tensor]:
+    check_shape("index", index, length, None)
+    check_shape("weight", weight, *index.shape)
+    if check:
+        check_index("index", index, -1, rows)
+    return index.int(), weight.detach().to(feat.dtype)

@@ -1,0 +1,45 @@
+"""Batch normalisation with a fused activation, over rows that may each stand for many."""
+
+from torch import Tensor
+
+from pv_ops._checks import check_features, check_shape
+from pv_ops._dispatch import Backend, load_backend
+
+
+def batch_norm(
+    feat: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    count: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    slope: float = 1.0,
+    backend: Backend = "auto",
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalise each channel by its own mean and variance, scale and shift it, then apply leaky ReLU.
+
+    Args:
+        feat: (N, C) float. It, weight and bias receive gradients.
+        weight, bias: (C,).
+        count: (N,), not negative: how many equal rows each row stands for. One each by default.
+        slope: of the activation below zero, from 0 (ReLU) to 1 (none).
+
+    Returns:
+        The result (N, C), then the mean and the biased variance (C,), which carry no gradient.
+
+    Example:
+        >>> import torch
+        >>> feat, count = torch.tensor([[0.0], [4.0]]), torch.tensor([3, 1])
+        >>> _, mean, var = batch_norm(feat, torch.ones(1), torch.zeros(1), count)
+        >>> mean.item(), var.item()
+        (1.0, 3.0)
+    """
+    check_features("feat", feat, None, None)
+    check_features("weight", weight, feat.shape[1])
+    check_features("bias", bias, feat.shape[1])
+    if len(feat) == 0:
+        raise ValueError("feat has no rows to take statistics from")
+    count = feat.new_ones(len(feat)) if count is None else count.detach().to(feat.dtype)
+    check_shape("count", count, len(feat))
+    run = load_backend(__name__, backend, feat, weight, bias, count).batch_norm
+    return run(feat, weight, bias, count / count.sum(), eps, slope)

@@ -1,0 +1,100 @@
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from pv_ops._jit import Kernel, empty, jit, share
+
+
+@jit
+def _axis(unit: np.float32, resolution: int) -> tuple[int, int, int, np.float32]:
+    """Along one axis: the nearest cell, the cell below, the step to the cell above, and its weight."""
+    q = unit * np.float32(resolution)
+    q = min(q, np.float32(resolution - 1)) if q > 0 else np.float32(0)
+    above = q - np.floor(q)
+    return int(np.rint(q)), int(q), int(above > 0), above
+
+
+@Kernel
+def _locate(
+    parts: int,
+    unit: np.ndarray,
+    batch: np.ndarray,
+    r: int,
+    nearest: np.ndarray,
+    corners: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    one = np.float32(1)
+    for part in prange(parts):
+        start, end = share(len(unit), part, parts)
+        for n in range(start, end):
+            x, x0, dx, tx = _axis(unit[n, 0], r)
+            y, y0, dy, ty = _axis(unit[n, 1], r)
+            z, z0, dz, tz = _axis(unit[n, 2], r)
+            nearest[n, 0] = ((batch[n] * r + x) * r + y) * r + z
+            for corner in range(8):
+                i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
+                corners[n, corner] = ((batch[n] * r + x0 + i * dx) * r + y0 + j * dy) * r + z0 + k * dz
+                weights[n, corner] = (tx if i else one - tx) * (ty if j else one - ty) * (tz if k else one - tz)
+
+
+@jit
+def _split(key: np.int32, r: int) -> tuple[int, int, int, int]:
+    line, z = divmod(np.uint32(key), np.uint32(r))
+    plane, y = divmod(np.uint32(line), np.uint32(r))
+    cloud, x = divmod(np.uint32(plane), np.uint32(r))
+    return int(cloud), int(x), int(y), int(z)
+
+
+@jit
+def _cover(keys: np.ndarray, reach: int, rows: np.ndarray) -> np.ndarray:
+    r, flat = rows.shape[1], rows.reshape(-1)
+    for key in keys:
+        flat[key] = 0
+        if reach:
+            cloud, x, y, z = _split(key, r)
+            for i in range(max(x - reach, 0), min(x + reach + 1, r)):
+                for j in range(max(y - reach, 0), min(y + reach + 1, r)):
+                    for k in range(max(z - reach, 0), min(z + reach + 1, r)):
+                        rows[cloud, i, j, k] = 0
+    found, count = np.empty(min(len(flat), len(keys) * min(2 * reach + 1, r) ** 3), np.int32), 0
+    for key in range(len(flat)):
+        if flat[key] == 0:
+            flat[key], found[count] = count, key
+            count += 1
+    return found[:count].copy()
+
+
+@Kernel
+def _kernel_map(parts: int, rows: np.ndarray, keys: np.ndarray, size: int, table: np.ndarray) -> None:
+    r, reach, flat = rows.shape[1], size // 2, rows.reshape(-1)
+    for part in prange(parts):
+        start, end = share(len(keys), part, parts)
+        for m in range(start, end):
+            _, x, y, z = _split(keys[m], r)
+            tap = 0
+            for i in range(-reach, reach + 1):
+                for j in range(-reach, reach + 1):
+                    line, inside = keys[m] + (i * r + j) * r, 0 <= x + i < r and 0 <= y + j < r
+                    for k in range(-reach, reach + 1):
+                        table[m, tap] = flat[line + k] if inside and 0 <= z + k < r else -1
+                        tap += 1
+
+
+def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor, Tensor]:
+    n = len(unit)
+    tables = empty(n, 1, dtype=np.int32), empty(n, 8, dtype=np.int32), empty(n, 8)
+    _locate(unit, batch, resolution, *tables)
+    return tables
+
+
+def cover(keys: Tensor, clouds: int, resolution: int, reach: int) -> tuple[Tensor, Tensor]:
+    rows = empty(clouds, resolution, resolution, resolution, dtype=np.int32).fill_(-1)
+    return torch.from_numpy(_cover(keys.contiguous().numpy(), reach, rows.numpy())), rows
+
+
+def kernel_map(rows: Tensor, keys: Tensor, size: int) -> Tensor:
+    table = empty(len(keys), size**3, dtype=np.int32)
+    _kernel_map(rows, keys, size, table)
+    return table
