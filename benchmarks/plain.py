@@ -30,7 +30,15 @@ class SqueezeExcite(nn.Module):
 
 class PlainPVConv(nn.Module):
     def __init__(
-        self, before, after, resolution, se=False, normalize=True, depth=2, kernel_size=3, devoxelize="trilinear"
+        self,
+        before,
+        after,
+        resolution,
+        se=False,
+        normalize=True,
+        depth=2,
+        kernel_size=3,
+        devoxelize="trilinear",
     ):
         super().__init__()
         self.resolution, self.normalize, self.devoxelize = resolution, normalize, devoxelize

@@ -30,13 +30,14 @@ def find_scans(paths: Iterable[Path]) -> list[Path]:
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[BinaryIO]:
-    """Yield a read-write file that appears at `path` only if the block succeeds. Never overwrites.
+def new_file(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
+    """Yield a read-write file that appears at `path` only if the block succeeds.
 
-    Missing folders are created. Any OSError in the block is reported against `path`.
+    An existing file is refused, unless `replace`. Missing folders are created.
+    Any OSError in the block is reported against `path`.
     A process that is killed outright leaves a hidden `.pv3d-*.part` file beside `path`.
     """
-    if os.path.lexists(path):
+    if os.path.lexists(path) and not replace:
         raise PointDataError(path, "already exists")
     new_folders = [folder for folder in path.parents if not os.path.lexists(folder)]
     draft = path.with_name(f".pv3d-{secrets.token_hex(8)}.part")
@@ -48,7 +49,7 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            _publish(draft, path)
+            (Path.replace if replace else _publish)(draft, path)
     finally:
         with suppress(OSError):
             draft.unlink()

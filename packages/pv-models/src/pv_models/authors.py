@@ -34,13 +34,17 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             # A new function each time: a pickle can set attributes on whatever it is handed.
             return lambda *args: torch._utils._rebuild_tensor_v2(*args[:4], False, OrderedDict())
-        return OrderedDict if (module, name) == ("collections", "OrderedDict") else type("Inert", (_Inert,), {})
+        return (
+            OrderedDict if (module, name) == ("collections", "OrderedDict") else type("Inert", (_Inert,), {})
+        )
 
 
 def read_state(path: Path) -> State:
     """The tensors under "model", named as in the authors' current code."""
     restricted = SimpleNamespace(
-        __name__="restricted", Unpickler=_Unpickler, load=lambda file, **options: _Unpickler(file, **options).load()
+        __name__="restricted",
+        Unpickler=_Unpickler,
+        load=lambda file, **options: _Unpickler(file, **options).load(),
     )
     with path.open("rb") as file:
         # Given a zip that holds TorchScript, torch.load would hand it to the TorchScript interpreter.
@@ -71,9 +75,14 @@ def convert(state: State, model: PVCNN | PVConv) -> State:
         assert isinstance(layer, Affine)
         weight = take(f"{linear}.weight")  # (out, in, ...)
         weight = weight.flatten(1).T if isinstance(layer, Dense) else weight.flatten(2).permute(2, 1, 0)
-        ours[f"{names[layer]}.weight"], ours[f"{names[layer]}.bias"] = weight.contiguous(), take(f"{linear}.bias")
+        ours[f"{names[layer]}.weight"], ours[f"{names[layer]}.bias"] = (
+            weight.contiguous(),
+            take(f"{linear}.bias"),
+        )
         if layer.norm is not None:
-            ours.update({f"{names[layer.norm]}.{key}": take(f"{norm}.{key}") for key in layer.norm.state_dict()})
+            ours.update(
+                {f"{names[layer.norm]}.{key}": take(f"{norm}.{key}") for key in layer.norm.state_dict()}
+            )
 
     def block(layer: nn.Module, prefix: str) -> None:
         if not isinstance(layer, PVConv):
@@ -82,7 +91,9 @@ def convert(state: State, model: PVCNN | PVConv) -> State:
             affine(conv, f"{prefix}voxel_layers.{3 * i}", f"{prefix}voxel_layers.{3 * i + 1}")
         if layer.gate is not None:
             gate = f"{prefix}voxel_layers.{3 * len(layer.voxel)}.fc"
-            ours.update({f"{names[layer.gate]}.{key}": take(f"{gate}.{key}") for key in layer.gate.state_dict()})
+            ours.update(
+                {f"{names[layer.gate]}.{key}": take(f"{gate}.{key}") for key in layer.gate.state_dict()}
+            )
         block(layer.point, f"{prefix}point_features.")
 
     if isinstance(model, PVConv):

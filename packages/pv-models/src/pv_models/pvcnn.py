@@ -1,6 +1,7 @@
 """PVCNN for labelling points (Liu, Tang, Lin and Han, 2019)."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 import pv_ops
 from pv_models.layers import Dense, Geometry, PVConv
 from pv_models.layers.pvconv import Devoxelize
+
+if TYPE_CHECKING:
+    from pv_models.task import Task
 
 
 @dataclass(frozen=True)
@@ -79,9 +83,12 @@ class PVCNN(nn.Module):
     def __init__(self, config: PVCNNConfig) -> None:
         super().__init__()
         self.config = c = config
+        self.task: Task | None = None  # set by `pv3d train`, and saved with the weights
         widths = [3 + c.in_channels, *(channels for channels, _ in c.convs)]
         self.convs = nn.ModuleList(
-            PVConv(before, channels, r, se=c.se, normalize=c.normalize, depth=c.depth, devoxelize=c.devoxelize)
+            PVConv(
+                before, channels, r, se=c.se, normalize=c.normalize, depth=c.depth, devoxelize=c.devoxelize
+            )
             for before, (channels, r) in zip(widths, c.convs, strict=False)
         )
         self.point = _mlp(widths[-1], c.point)
@@ -126,7 +133,9 @@ class PVCNN(nn.Module):
             if category is not None:
                 raise ValueError("this model takes no category")
         elif category is None or category.shape != (clouds,) or category.min() < 0 or category.max() >= count:
-            raise ValueError(f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds")
+            raise ValueError(
+                f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds"
+            )
 
 
 def _mlp(in_channels: int, widths: tuple[int, ...]) -> nn.Sequential:

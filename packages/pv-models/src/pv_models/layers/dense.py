@@ -19,7 +19,9 @@ class RowNorm(nn.BatchNorm1d):
 
     def forward(self, input: Tensor, slope: float = 1.0, count: Tensor | None = None) -> Tensor:
         if not self.training or len(input) == 0:
-            out = F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+            out = F.batch_norm(
+                input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+            )
             return F.leaky_relu_(out, slope)
         out, mean, var = pv_ops.batch_norm(input, self.weight, self.bias, count, eps=self.eps, slope=slope)
         rows = len(input) if count is None else int(count.sum())

@@ -27,7 +27,13 @@ class _Product(Function):
 
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, group: Tensor | None, slope: float, weight: Tensor, bias: Tensor, *feats: Tensor
+        ctx: Any,
+        table: Tensor,
+        group: Tensor | None,
+        slope: float,
+        weight: Tensor,
+        bias: Tensor,
+        *feats: Tensor,
     ) -> Tensor:
         out = product(list(feats), table, weight.flatten(0, 1), bias, group, slope)
         ctx.save_for_backward(table, group, weight, None if slope == 1 else out, *feats)
@@ -55,7 +61,10 @@ class _Product(Function):
             *(None, None, None),
             weight_product(feats, table, grad).reshape(weight.shape) if wants_weight else None,
             for_bias() if wants_bias else None,
-            *(for_feat(f, w) if wanted else None for f, w, wanted in zip(feats, parts, wants_feats, strict=True)),
+            *(
+                for_feat(f, w) if wanted else None
+                for f, w, wanted in zip(feats, parts, wants_feats, strict=True)
+            ),
         )
 
 

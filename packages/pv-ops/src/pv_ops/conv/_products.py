@@ -128,7 +128,9 @@ def _accumulate_outer(
 
 
 @Kernel
-def _weight_product(parts: int, terms: np.ndarray, table: np.ndarray, grad: np.ndarray, out: np.ndarray) -> None:
+def _weight_product(
+    parts: int, terms: np.ndarray, table: np.ndarray, grad: np.ndarray, out: np.ndarray
+) -> None:
     splits = len(out)
     for part in prange(parts):
         for task in range(np.int64(part), len(terms) * splits, parts):

@@ -14,7 +14,9 @@ ROWS, COLUMNS = (8, 32) if "+avx512f" in _features else (6, 16)
 
 
 @intrinsic
-def tile(context: Any, a_rows: Any, a_step: Any, b: Any, b_step: Any, depth: Any, c_rows: Any, c_shift: Any) -> Any:
+def tile(
+    context: Any, a_rows: Any, a_step: Any, b: Any, b_step: Any, depth: Any, c_rows: Any, c_shift: Any
+) -> Any:
     """c[r, :] += sum over k < depth of a[r, k] * b[k, :], for ROWS rows of COLUMNS floats.
 
     Every argument is an int64; all but depth are in bytes. a_rows and c_rows point to ROWS addresses each,

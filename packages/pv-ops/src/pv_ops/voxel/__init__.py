@@ -70,7 +70,12 @@ def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = 
 
 
 def voxel_grid(
-    unit: Tensor, resolution: int, batch: Tensor | None = None, *, check: bool = True, backend: Backend = "auto"
+    unit: Tensor,
+    resolution: int,
+    batch: Tensor | None = None,
+    *,
+    check: bool = True,
+    backend: Backend = "auto",
 ) -> VoxelGrid:
     """Place points in a grid of R^3 voxels per cloud.
 
@@ -99,7 +104,13 @@ def voxel_grid(
 
 
 def cover(
-    keys: Tensor, clouds: int, resolution: int, reach: int = 0, *, check: bool = True, backend: Backend = "auto"
+    keys: Tensor,
+    clouds: int,
+    resolution: int,
+    reach: int = 0,
+    *,
+    check: bool = True,
+    backend: Backend = "auto",
 ) -> Voxels:
     """The voxels within `reach` steps, diagonals included, of any of the keys (any shape, repeats allowed)."""
     _check_size(clouds, resolution)

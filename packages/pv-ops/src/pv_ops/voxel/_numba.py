@@ -36,7 +36,9 @@ def _locate(
             for corner in range(8):
                 i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
                 corners[n, corner] = ((batch[n] * r + x0 + i * dx) * r + y0 + j * dy) * r + z0 + k * dz
-                weights[n, corner] = (tx if i else one - tx) * (ty if j else one - ty) * (tz if k else one - tz)
+                weights[n, corner] = (
+                    (tx if i else one - tx) * (ty if j else one - ty) * (tz if k else one - tz)
+                )
 
 
 @jit

@@ -1,0 +1,122 @@
+"""Random training blocks from labelled scans, and a separate part of them for validation."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from pv_data.blocks import CORE, MARGIN, Block, Preparation, cut_block, within
+from pv_data.buckets import Buckets, Key, pack
+from pv_data.classes import LabelClass, class_table
+from pv_data.scan import Scan
+
+HELD_SHARE, HELD_MOST, HELD_CORES = 0.1, 0.2, 200  # of the area; of any class; cores in all
+STRETCH = 1.3
+BLANK_CHANCE = 0.15
+
+
+class TrainingSet:
+    """Thinned points, filed by scan and core. Add the scans, hold some out, then sample; close it after use."""
+
+    def __init__(self, classes: Sequence[LabelClass], preparation: Preparation) -> None:
+        self.preparation, self.held = preparation, set[Key]()
+        self.labels = class_table(classes)  # the class of each code, or -1
+        self._buckets = Buckets(preparation.dtype)
+        self._counts: dict[Key, np.ndarray] = defaultdict(lambda: np.zeros(len(classes), np.int64))
+        self._scans = 0
+
+    def add(self, scan: Scan, advance: Callable[[int], None] = lambda points: None) -> None:
+        for region in scan.regions():
+            points = region.points.compress(region.inside)
+            cores, labels = points["pos"][:, :2].astype(np.int64) // CORE, self.labels[points["code"]]
+            self._buckets.add(cores, points, self._scans)
+            for label in np.unique(labels[labels >= 0]):
+                own = cores[labels == label]
+                _, first, counts = np.unique(pack(own), return_index=True, return_counts=True)
+                for core, count in zip(own[first].tolist(), counts, strict=True):
+                    self._counts[self._scans, *core][label] += count
+            advance(len(region.index))
+        self._scans += 1
+
+    def hold_out(self) -> None:
+        """Set aside about a tenth of the labelled area, in squares, with some of each class where it can spare any.
+
+        Training blocks never contain a point of these squares. The choice is the same on every run.
+        """
+        side = 2 if len(self._counts) >= 160 else 1
+        squares = defaultdict(list)
+        for scan, x, y in self._counts:
+            squares[scan, x // side, y // side].append((scan, x, y))
+        cores = list(squares.values())
+        counts = np.array([sum(self._counts[core] for core in square) for square in cores])
+        total, taken = counts.sum(0), np.zeros_like(counts[0])
+        order = np.random.default_rng(0).permutation(len(cores)).tolist()
+        share = min(HELD_SHARE, HELD_CORES / len(self._counts))
+
+        def take(wanted: np.ndarray, enough: Callable[[], bool]) -> None:
+            for square in order:
+                fits = (taken + counts[square] <= HELD_MOST * total).all()
+                if wanted[square] and fits and cores[square][0] not in self.held and not enough():
+                    self.held.update(cores[square])
+                    taken[:] += counts[square]
+
+        for c in total.argsort():  # rare classes first
+            take(counts[:, c] > 0, lambda c=c: taken[c] >= share * total[c] / 2)  # type: ignore[misc]
+        take(counts.any(1), lambda: len(self.held) >= share * len(self._counts))
+
+    @property
+    def held_share(self) -> float:
+        return len(self.held) / len(self._counts)
+
+    def class_points(self) -> np.ndarray:
+        """(classes,): the thinned points of each class that training sees."""
+        return np.sum([counts for core, counts in self._counts.items() if core not in self.held], 0)
+
+    def validation(self) -> Iterator[Block]:
+        """The held-out blocks, as prediction would cut them."""
+        for scan, *core in sorted(self.held):
+            corner = np.array(core) * CORE
+            yield cut_block(self._buckets.get(_around(scan, corner)), corner, self.preparation)
+
+    def samples(self, seed: int) -> Iterator[Block]:
+        """Endless augmented blocks, centred on each class equally often."""
+        rng = np.random.default_rng(seed)
+        cores = [core for core in self._counts if core not in self.held]
+        # The root keeps a few dense cores from taking all the draws.
+        weights = np.sqrt([self._counts[core] for core in cores]).cumsum(0).T
+        while True:
+            label = rng.choice(np.flatnonzero(weights[:, -1]))
+            core = cores[weights[label].searchsorted(rng.uniform(0, weights[label, -1]), "right")]
+            own = self._buckets.get([core])
+            yield self._sample(core[0], rng.choice(own["pos"][self.labels[own["code"]] == label]), rng)
+
+    def close(self) -> None:
+        self._buckets.close()
+
+    def _sample(self, scan: int, spot: np.ndarray, rng: np.random.Generator) -> Block:
+        """A block whose core holds the spot, stretched, thinned, turned, and now and then without a field."""
+        wide, tall = STRETCH ** rng.uniform(-1, 1, 2)
+        corner = spot[:2] - rng.uniform(0, CORE, 2)
+        keys = _around(scan, corner)
+        points = self._buckets.get(key for key in keys if key not in self.held)
+        keep = rng.random(len(points)) < rng.uniform(0.3, 1.2)
+        keep |= within(points["pos"], spot, 1e-6)
+        points = points.compress(keep)
+        points["heights"] *= tall
+        for _, columns in self.preparation.columns():
+            if rng.random() < BLANK_CHANCE:
+                points["values"][:, columns] = 0
+        block = cut_block(points, corner, self.preparation)
+
+        angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
+        cos, sin = wide * np.cos(angle), wide * np.sin(angle)
+        turn = np.array([[cos, sin, 0], [-sin * mirror, cos * mirror, 0], [0, 0, tall]], np.float32)
+        pos = np.einsum("ni,ij->nj", block.pos, turn)  # `@` would wake BLAS threads that fight torch's
+        return block._replace(pos=pos)
+
+
+def _around(scan: int, corner: np.ndarray) -> Iterator[Key]:
+    """The cores that the block around a core at corner overlaps."""
+    spans = (range(int((c - MARGIN) // CORE), int((c + CORE + MARGIN) // CORE) + 1) for c in corner)
+    return product([scan], *spans)

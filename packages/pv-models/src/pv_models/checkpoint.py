@@ -1,0 +1,148 @@
+"""Model files: safetensors, with all else that prediction needs as JSON in the metadata."""
+
+import zlib
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from pv_data.errors import PointDataError
+from pv_data.files import new_file
+from pv_models import authors
+from pv_models.pvcnn import PVCNN, PVCNNConfig
+from pv_models.registry import create_model
+from pv_models.task import Task
+
+FORMAT_VERSION = 1
+RUN_MODEL = "model.safetensors"
+
+
+class ModelFileError(PointDataError):
+    """A model file that cannot be used. Its message names the file and the cause."""
+
+
+@dataclass(frozen=True)
+class _Version:
+    format_version: int
+
+
+@dataclass(frozen=True)
+class _Header(_Version):
+    family: str
+    config: PVCNNConfig
+    task: Task | None
+
+
+def save_model(model: PVCNN, path: str | PathLike[str]) -> None:
+    """Write a network from `create_model` or `load_model`, whole or not at all. Replaces any file at path."""
+    if not isinstance(model, PVCNN):
+        raise TypeError(
+            f"save_model takes a network from create_model or load_model, not {type(model).__name__}"
+        )
+    state = {key: tensor.detach().cpu().contiguous() for key, tensor in model.state_dict().items()}
+    if cause := _mismatch(state, _skeleton(model.config)):
+        raise ValueError(f"cannot save this model, because {cause}; if it was optimized, save the original")
+    header = msgspec.json.encode(_Header(FORMAT_VERSION, "pvcnn", model.config, model.task)).decode()
+    # One key, because safetensors writes several in an order that changes from run to run.
+    metadata = {"pv3d": f'{header[:-1]},"crc32":{_checksum(header, state)}}}'}
+    with new_file(Path(path), replace=True) as file:
+        file.write(safetensors.torch.save(state, metadata))
+
+
+def load_model(
+    path: str | PathLike[str], *, arch: str | None = None, width: float = 1.0, resolution: float = 1.0
+) -> PVCNN:
+    """Load a model file or run folder, on the CPU and in eval mode. No code from the file is run.
+
+    With `arch`, such as "pvcnn.s3dis", the file is a checkpoint of PVCNN's authors. Those do not record
+    `width` or `resolution`, and only a wrong width can be noticed.
+
+    Raises:
+        ModelFileError: the file is missing, damaged, from a later release or of another network.
+    """
+    path = Path(path)
+    if arch is None and path.is_dir():
+        path /= RUN_MODEL
+    config = None if arch is None else create_model(arch, width=width, resolution=resolution).config
+    if not path.is_file():
+        raise ModelFileError(path, "no such model file")
+    try:
+        model, state = _read(path) if config is None else _read_authors(path, config)
+        if cause := _mismatch(state, model):
+            raise ValueError(cause)
+        model.load_state_dict(state, assign=True)
+    except ModelFileError:
+        raise
+    except Exception as error:  # parsers fail in many ways on damaged bytes
+        kind = "a pv3d model" if config is None else f"a checkpoint of {arch} at width {width}"
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise ModelFileError(path, f"damaged, or not {kind}: {cause}") from error
+    return model.eval()
+
+
+def _read(path: Path) -> tuple[PVCNN, dict[str, Tensor]]:
+    with path.open("rb") as raw:
+        if raw.read(4) in (b"PK\x03\x04", b"\x80\x02\x8a\x0a"):
+            raise ModelFileError(
+                path, "is a PyTorch checkpoint; open it in Python, with load_model(path, arch=...)"
+            )
+    with safetensors.safe_open(path, "pt") as file:
+        if (text := (file.metadata() or {}).get("pv3d")) is None:
+            raise ValueError("it has no pv3d metadata")
+        if (version := msgspec.json.decode(text, type=_Version).format_version) != FORMAT_VERSION:
+            raise ModelFileError(
+                path, f"has format version {version}, but this pv3d reads {FORMAT_VERSION}; upgrade"
+            )
+        state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    described, _, checksum = text.rpartition(',"crc32":')
+    if checksum != f"{_checksum(described + '}', state)}}}":
+        raise ValueError("its checksum is wrong")
+    header = msgspec.json.decode(text, type=_Header)
+    if header.family != "pvcnn":
+        raise ModelFileError(
+            path, f"holds a {header.family!r} network, which this pv3d does not have; upgrade"
+        )
+    model = _skeleton(header.config)
+    model.task = task = header.task
+    if task and (task.preparation.channels, len(task.classes)) != (
+        model.config.in_channels,
+        model.config.num_classes,
+    ):
+        raise ValueError("its classes or fields do not fit its network")
+    return model, state
+
+
+def _read_authors(path: Path, config: PVCNNConfig) -> tuple[PVCNN, dict[str, Tensor]]:
+    model = _skeleton(config)
+    return model, authors.convert(authors.read_state(path), model)
+
+
+def _skeleton(config: PVCNNConfig) -> PVCNN:
+    """The network without storage, so that a file cannot ask for more memory than its own size."""
+    with torch.device("meta"):
+        return PVCNN(config)
+
+
+def _mismatch(state: dict[str, Tensor], model: PVCNN) -> str | None:
+    """Why state cannot be the model's, if so."""
+    wanted = model.state_dict()
+    if odd := sorted(wanted.keys() ^ state.keys()):
+        return f"{odd[0]} is {'missing' if odd[0] in wanted else 'extra'}"
+    for key, tensor in state.items():
+        if tensor.shape != wanted[key].shape:
+            return f"{key} has shape {tuple(tensor.shape)} instead of {tuple(wanted[key].shape)}"
+        if not tensor.isfinite().all():
+            return f"{key} has NaN or infinite values"
+    return None
+
+
+def _checksum(header: str, state: dict[str, Tensor]) -> int:
+    """safetensors has none, and a flipped bit would otherwise give wrong labels without a word."""
+    crc = zlib.crc32(header.encode())
+    for key in sorted(state):
+        crc = zlib.crc32(state[key].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return crc

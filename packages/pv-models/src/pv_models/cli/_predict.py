@@ -1,0 +1,100 @@
+"""pv3d predict."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+import pv_data
+from pv_data import LasReader, PointDataError, Scan, code_name
+from pv_data.files import SUFFIXES
+from pv_data.scan import check_readable
+from pv_models.checkpoint import ModelFileError, load_model
+from pv_models.cli.screen import Report, Screen
+from pv_models.inference import optimize
+from pv_models.labelling import label_scan
+from pv_models.metrics import count_pairs
+from pv_models.task import Task
+
+Advance = Callable[[float], None]
+READING = WRITING = 0.1  # their rough shares of the time, for the progress bar
+
+
+def run(model_path: Path, inputs: list[Path], out: Path, units: str | None, screen: Screen) -> Report:
+    """Label each file. A bad one is reported under "failed", and the others are still done."""
+    targets = _targets(inputs, out)
+    model, task = load_labeller(model_path)
+    started, moves = time.perf_counter(), np.zeros((256, 256), np.int64)
+    files, failed = [], []
+    for number, (source, target) in enumerate(targets.items(), 1):
+        try:
+            with LasReader(source, units) as file:
+                check_readable(file, task.preparation)
+                _check_output(file, target, task)
+                with screen.bar(f"{number}/{len(targets)} {source.name}", file.points) as advance:
+                    scan, codes = label_file(model, task, file, screen, advance)
+                    pv_data.write_classes(source, target, codes, lambda points: advance(WRITING * points))
+        except PointDataError as error:
+            screen.error(error)
+            failed.append({"input": str(source), "error": str(error)})
+            continue
+        moves += count_pairs(scan.codes, codes)
+        files.append({"input": str(source), "output": str(target), "points": file.points})
+        screen.say(f"{source} -> {target}{' (plain, without the COPC index)' if file.is_copc else ''}")
+
+    points, seconds = int(moves.sum()), time.perf_counter() - started
+    changes = [{"from": a, "to": b, "points": int(moves[a, b])} for a, b in np.argwhere(moves).tolist()]
+    if files:
+        names = {label.codes[0]: label.name for label in task.classes}
+        rows = [
+            (f"{c['from']} {code_name(c['from'])}", f"{c['to']} {names.get(c['to'], 'kept')}", c["points"])
+            for c in changes
+        ]
+        screen.table(["from", "to", "points"], rows, 2)
+        screen.say(f"Labelled {points:,} points in {seconds:.1f} s ({points / seconds:,.0f} points/s).")
+    return {"files": files, "failed": failed, "points": points, "seconds": seconds, "changes": changes}
+
+
+def load_labeller(path: Path) -> tuple[nn.Module, Task]:
+    model = load_model(path)
+    if model.task is None:
+        raise ModelFileError(path, "has no classes or input fields; make a model for files with `pv3d train`")
+    return optimize(model.float()), model.task
+
+
+def label_file(
+    model: nn.Module, task: Task, file: LasReader, screen: Screen, advance: Advance
+) -> tuple[Scan, np.ndarray]:
+    """The closed scan, which still has the old codes, and the new codes."""
+    with closing(Scan(file, task.preparation, lambda points: advance(READING * points))) as scan:
+        for field in scan.blank_fields:
+            screen.say(f"{file.path}: {field} is zero throughout; labelling without it")
+        return scan, label_scan(model, task, scan, lambda points: advance((1 - READING - WRITING) * points))
+
+
+def _targets(inputs: list[Path], out: Path) -> dict[Path, Path]:
+    """Where each scan goes."""
+    scans = pv_data.find_scans(inputs)
+    if inputs == scans[:1] and not out.is_dir():
+        targets = {scans[0]: out}
+    elif out.is_file() or (out.suffix.lower() in SUFFIXES and not out.is_dir()):
+        raise PointDataError(out, "must be a folder, since the input is a folder or several files")
+    else:
+        targets = {scan: out / scan.name for scan in scans}
+    sources: dict[str, Path] = {}
+    for scan, target in targets.items():
+        if target.exists() and target.samefile(scan):
+            raise PointDataError(target, "is the input; choose another output")
+        if (other := sources.setdefault(target.name.lower(), scan)) != scan:
+            raise PointDataError(target, f"would be the output of both {other} and {scan}")
+    return targets
+
+
+def _check_output(file: LasReader, target: Path, task: Task) -> None:
+    pv_data.check_writable(file, target)
+    if (code := max(label.codes[0] for label in task.classes)) > file.max_code:
+        cause = f"its point format holds codes up to {file.max_code}, but the model writes {code}"
+        raise PointDataError(file.path, f"{cause}; convert it to LAS 1.4, format 6 or higher")

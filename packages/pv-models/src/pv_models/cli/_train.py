@@ -1,0 +1,181 @@
+"""pv3d train."""
+
+import json
+import math
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import pv_data
+from pv_data import LasReader, PointDataError, Scan, TrainingSet
+from pv_data.files import naming
+from pv_data.scan import check_readable
+from pv_models.checkpoint import RUN_MODEL, save_model
+from pv_models.cli.screen import Report, Screen
+from pv_models.inference import optimize
+from pv_models.labelling import label_blocks
+from pv_models.metrics import count_pairs, score
+from pv_models.pvcnn import PVCNN
+from pv_models.registry import create_model
+from pv_models.task import Task
+
+try:
+    from pv_models.fitting import BLOCKS, fit
+except ModuleNotFoundError as error:
+    raise ValueError("training needs Lightning: pip install 'pv-models[train]'") from error
+
+DEFAULT_MINUTES = 10.0
+LEAST_SHARE = 0.25  # of the budget goes to training, however long the files take to read
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str = "pvcnn.scan"
+    minutes: float | None = None
+    steps: int | None = None
+    seed: int = 0
+    classes: list[str] | None = None
+    ignore: list[str] | None = None
+    fields: str | None = None
+    block: float | None = None
+    width: float = 1.0
+    units: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.minutes is not None and self.steps is not None:
+            raise ValueError("give --minutes or --steps, not both")
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise ValueError(f"--minutes must be positive, not {self.minutes}")
+        if self.classes and self.ignore:
+            raise ValueError(
+                "give --class or --ignore, not both: --class already leaves out every other code"
+            )
+        create_model(self.model, width=self.width)
+
+
+def run(data: list[Path], out: Path, options: Options, screen: Screen, started: float) -> Report:
+    check_new_folder(out)
+    files = pv_data.find_scans(data)
+    task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
+    with closing(TrainingSet(task.classes, task.preparation)) as blocks:
+        with screen.bar("Preparing", 2 * points) as advance:
+            for path in files:
+                with (
+                    LasReader(path, options.units) as file,
+                    closing(Scan(file, task.preparation, advance)) as scan,
+                ):
+                    blocks.add(scan, advance)
+        blocks.hold_out()
+        held = f"{blocks.held_share:.0%} of the labelled area, in squares that training never sees"
+        screen.say(
+            f"Validation:   {held if blocks.held else 'none, as the labelled area is too small to split'}"
+        )
+
+        torch.manual_seed(options.seed)
+        sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
+        model = create_model(options.model, width=options.width, **sizes)
+        model.task = task
+        steps = _fit(model, blocks, options, screen, started)
+        save_model(model, out / RUN_MODEL)
+        validation = _validate(model, task, blocks) if blocks.held else None
+
+    report = {
+        "model": str(out / RUN_MODEL),
+        "files": list(map(str, files)),
+        **task.describe(),
+        "seed": options.seed,
+        "steps": steps,
+        "seconds": time.monotonic() - started,
+        "validation": validation,
+    }
+    with pv_data.new_file(out / "report.json") as file:
+        file.write(json.dumps(report, indent=2).encode())
+    screen.say(f"Trained {steps:,} steps; {report['seconds']:.0f} s in all.")
+    if validation:
+        screen.say("Scores on the thinned validation points:")
+        screen.scores(validation)
+    screen.say(f"Model: {report['model']}")
+    return report
+
+
+def check_new_folder(folder: Path) -> None:
+    """Raise now if the folder holds anything or cannot be written, rather than after training."""
+    with naming(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise PointDataError(folder, "already exists; choose a new folder")
+        tempfile.TemporaryFile(
+            dir=next(p for p in (folder, *folder.absolute().parents) if p.exists())
+        ).close()
+
+
+def _choose_task(files: list[Path], name: str, options: Options, screen: Screen) -> tuple[Task, int]:
+    """The classes and preparation, from the options and else from the data; and how many points there are."""
+    classes = pv_data.parse_classes(options.classes or ())
+    ignore = [code for text in options.ignore or () for code in pv_data.parse_codes(text)]
+    named = (options.fields or "").lower().replace(",", " ").replace("color", "colour").split()
+    asked = pv_data.Preparation(
+        1 if options.block is None else options.block, tuple(n for n in named if n != "none")
+    )
+    points = 0
+    for path in files:
+        with LasReader(path, options.units) as file:
+            check_readable(file, asked)
+            points += file.points
+    with screen.bar("Reading", points) as advance:
+        survey = pv_data.survey_files(files, options.units, advance)
+
+    found = ", ".join(map(str, np.flatnonzero(survey.codes))) or "none"
+    classes = classes or survey.classes(ignore)
+    counts = [int(survey.codes[list(label.codes)].sum()) for label in classes]
+    if not all(counts):
+        raise PointDataError(Path(name), f"no labels for {classes[counts.index(0)]} (codes found: {found})")
+    if len(classes) < 2:
+        raise PointDataError(
+            Path(name), f"no labels to learn from: two classes are needed (codes found: {found})"
+        )
+    preparation = survey.preparation()
+    if options.block is not None:
+        preparation = replace(preparation, block=asked.block)
+    if options.fields is not None:
+        preparation = replace(preparation, fields=asked.fields)
+
+    screen.say(f"Files:        {len(files)}, with {points:,} points, {survey.density:.3g} per square metre")
+    screen.say(
+        f"Classes:      {'; '.join(f'{c} ({n:,} points)' for c, n in zip(classes, counts, strict=True))}"
+    )
+    screen.say(f"Block size:   {preparation.block:g} m, thinned to {preparation.cell:.2g} m")
+    screen.say(f"Input fields: {', '.join(['position', *preparation.fields])}")
+    return Task(classes, preparation), points
+
+
+def _fit(model: PVCNN, blocks: TrainingSet, options: Options, screen: Screen, started: float) -> int:
+    budget = 60 * (options.minutes or DEFAULT_MINUTES)
+    first = shown = 0.0
+
+    def progress(steps: int) -> float:
+        nonlocal first, shown
+        now = time.monotonic()
+        if options.steps:
+            done = steps / options.steps
+        else:
+            first = first or now  # the schedule starts after the first step, which may compile kernels
+            # A validation block costs about half as much as a training block; the rest is for exiting.
+            reserve = 2 + len(blocks.held) / BLOCKS / 2 * (now - first) / steps
+            done = (now - first) / max(started + budget - reserve - first, LEAST_SHARE * budget)
+        advance(done - shown)
+        shown = done
+        return done
+
+    with screen.bar("Training", 1) as advance:
+        return fit(model, blocks, options.seed, progress)
+
+
+def _validate(model: PVCNN, task: Task, blocks: TrainingSet) -> Report:
+    pairs = label_blocks(optimize(model), task, blocks.validation())
+    moves = [count_pairs(block.codes[block.core], predicted) for block, predicted in pairs]
+    return score(np.sum(moves, 0), task.classes)
