@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from pv_ops._jit import Kernel, empty, jit, share
+from pv_ops._vector import LANES, load, store, where_positive
 from pv_ops.conv._tile import COLUMNS, ROWS, tile
 
 DEPTH = 256  # a panel of DEPTH x COLUMNS weights stays in the first-level cache
@@ -85,14 +86,15 @@ def _product(
             end = min(start + block, len(out))
             for m in range(start, end):
                 g = group[m] if len(group) else 0
-                for c in range(width):
-                    out[m, c] = bias[g, c]
+                for c in range(0, width, LANES):
+                    store(out, m, c, load(bias, g, c))
             for t in range(len(terms)):
                 _accumulate(terms[t], table, panels, out, start, end, rows, spare)
             if slope != 1:
-                values = out[start:end].reshape(-1)
-                for i in range(len(values)):
-                    values[i] = values[i] if values[i] > 0 else values[i] * slope
+                for m in range(start, end):
+                    for c in range(0, width, LANES):
+                        value = load(out, m, c)
+                        store(out, m, c, where_positive(value, value, value * slope))
 
 
 @jit
@@ -114,11 +116,11 @@ def _accumulate_outer(
     for m in range(start, end):
         n = np.int64(table[m, column]) if table.shape[1] else m
         if n >= 0:
-            source = carray(_floats_at(address + n * stride), depth)
-            for i in range(depth):
-                left[count, i] = source[i]
-            for i in range(grad.shape[1]):
-                right[count, i] = grad[m, i]
+            source = carray(_floats_at(address + n * stride), (1, depth))
+            for i in range(0, depth, LANES):
+                store(left, count, i, load(source, 0, i))
+            for i in range(0, grad.shape[1], LANES):
+                store(right, count, i, load(grad, m, i))
             count += 1
         if count == PAIRS or m == end - 1:
             for shift in range(0, 4 * out.shape[1], 4 * COLUMNS):

@@ -8,6 +8,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from pv_ops._vector import broadcast
+
 _features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # As many sums as fit in the vector registers: 16 of AVX-512's 32, 12 of AVX2's 16, 24 of Neon's 32.
 ROWS, COLUMNS = (8, 32) if "+avx512f" in _features else (6, 16)
@@ -27,7 +29,7 @@ def tile(
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         a_rows, a_step, b, b_step, depth, c_rows, c_shift = args
         word, scalar = ir.IntType(64), ir.FloatType()
-        vector, lanes = ir.VectorType(scalar, COLUMNS), ir.VectorType(ir.IntType(32), COLUMNS)
+        vector = ir.VectorType(scalar, COLUMNS)
         fma = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{COLUMNS}f32"
         )
@@ -45,8 +47,7 @@ def tile(
             right = builder.load(pointer(vector, b, builder.mul(loop.index, b_step)), align=4)
             for row, total in zip(a, sums, strict=True):
                 value = builder.load(pointer(scalar, row, builder.mul(loop.index, a_step)))
-                first = builder.insert_element(vector(ir.Undefined), value, word(0))
-                left = builder.shuffle_vector(first, first, lanes([0] * COLUMNS))
+                left = broadcast(builder, value, COLUMNS)
                 builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
         for row, total in zip(addresses(c_rows), sums, strict=True):
             c = pointer(vector, row, c_shift)

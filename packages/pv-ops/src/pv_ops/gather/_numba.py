@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from pv_ops._jit import Kernel, empty, share
+from pv_ops._vector import LANES, load, splat, store
 
 
 @Kernel
@@ -13,13 +14,12 @@ def _gather(parts: int, feat: np.ndarray, index: np.ndarray, weight: np.ndarray,
     for part in prange(parts):
         start, end = share(len(out), part, parts)
         for m in range(start, end):
-            for c in range(out.shape[1]):
-                out[m, c] = 0
-            for k in range(index.shape[1]):
-                n, w = index[m, k], weight[m, k]
-                if n >= 0:
-                    for c in range(out.shape[1]):
-                        out[m, c] += w * feat[n, c]
+            for c in range(0, out.shape[1], LANES):
+                total = splat(0)
+                for k in range(index.shape[1]):
+                    if index[m, k] >= 0:
+                        total = total + load(feat, index[m, k], c) * weight[m, k]
+                store(out, m, c, total)
 
 
 @Kernel
@@ -28,14 +28,14 @@ def _scatter(parts: int, feat: np.ndarray, index: np.ndarray, weight: np.ndarray
     for part in prange(parts):
         start, end = share(len(out), part, parts)
         for n in range(start, end):
-            for c in range(out.shape[1]):
-                out[n, c] = 0
+            for c in range(0, out.shape[1], LANES):
+                store(out, n, c, splat(0))
         for m in range(len(index)):
             for k in range(index.shape[1]):
                 n, w = index[m, k], weight[m, k]
                 if start <= n < end:
-                    for c in range(out.shape[1]):
-                        out[n, c] += w * feat[m, c]
+                    for c in range(0, out.shape[1], LANES):
+                        store(out, n, c, load(out, n, c) + load(feat, m, c) * w)
 
 
 class _Transfer(Function):

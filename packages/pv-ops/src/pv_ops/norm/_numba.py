@@ -2,67 +2,73 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
+from numba import njit, prange
 from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
 from pv_ops._jit import Kernel, empty, share
+from pv_ops._vector import LANES, load, splat, store, where_positive
 
-CHUNK = 256  # rows summed in float32; chunks are then added in float64, in a fixed order
+CHUNK = 64  # rows summed in float32; chunks are then added in float64, in a fixed order
+MEAN, SCALE, BIAS = range(3)  # the rows of `affine`
 
 
 @Kernel
 def _moments(parts: int, feat: np.ndarray, mass: np.ndarray, out: np.ndarray) -> None:
-    """Per chunk: its mass, its mean, and the first two moments about that rounded mean."""
+    """Four rows per chunk: its mass, its mean, and the first two moments about that rounded mean."""
     for part in prange(parts):
-        first, last = share(len(out), part, parts)
+        first, last = share(len(out) // 4, part, parts)
         for chunk in range(first, last):
             rows = range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(feat)))
-            total, mean, offset, square = out[chunk, 0], out[chunk, 1], out[chunk, 2], out[chunk, 3]
-            chunk_mass = 0.0
-            for n in rows:
-                m = mass[n]
-                chunk_mass += m
-                for c in range(len(mean)):
-                    mean[c] += m * feat[n, c]
-            for c in range(len(mean)):
-                total[c], mean[c] = chunk_mass, mean[c] / max(chunk_mass, 1e-30)
-            for n in rows:
-                m = mass[n]
-                for c in range(len(mean)):
-                    centred = feat[n, c] - mean[c]
-                    offset[c] += m * centred
-                    square[c] += m * centred * centred
+            for c in range(0, feat.shape[1], LANES):
+                total, mean, offset, square = 0.0, splat(0), splat(0), splat(0)
+                for n in rows:
+                    total, mean = total + mass[n], mean + load(feat, n, c) * mass[n]
+                mean = mean * (1 / max(total, 1e-30))
+                for n in rows:
+                    centred = load(feat, n, c) - mean
+                    offset, square = offset + centred * mass[n], square + centred * mass[n] * centred
+                store(out, 4 * chunk, c, splat(total))
+                store(out, 4 * chunk + 1, c, mean)
+                store(out, 4 * chunk + 2, c, offset)
+                store(out, 4 * chunk + 3, c, square)
 
 
 @Kernel
-def _normalise(parts: int, feat: np.ndarray, affine: np.ndarray, slope: np.float32, out: np.ndarray) -> None:
-    mean, scale, bias = affine[0], affine[1], affine[2]
+def _normalise(parts: int, feat: np.ndarray, affine: np.ndarray, slope: float, out: np.ndarray) -> None:
     for part in prange(parts):
         start, end = share(len(feat), part, parts)
         for n in range(start, end):
-            for c in range(len(mean)):
-                y = (feat[n, c] - mean[c]) * scale[c] + bias[c]
-                out[n, c] = y if y > 0 else y * slope
+            for c in range(0, feat.shape[1], LANES):
+                y = (load(feat, n, c) - load(affine, MEAN, c)) * load(affine, SCALE, c) + load(affine, BIAS, c)
+                store(out, n, c, where_positive(y, y, y * slope))
+
+
+@njit(inline="always")
+def _before_activation(
+    feat: np.ndarray, grad: np.ndarray, affine: np.ndarray, slope: float, n: int, c: int
+) -> tuple[Any, Any]:
+    """The centred input, and the gradient ahead of the activation."""
+    centred, g = load(feat, n, c) - load(affine, MEAN, c), load(grad, n, c)
+    return centred, where_positive(centred * load(affine, SCALE, c) + load(affine, BIAS, c), g, g * slope)
 
 
 @Kernel
 def _grad_sums(
-    parts: int, feat: np.ndarray, grad: np.ndarray, affine: np.ndarray, slope: np.float32, out: np.ndarray
+    parts: int, feat: np.ndarray, grad: np.ndarray, affine: np.ndarray, slope: float, out: np.ndarray
 ) -> None:
-    """Per chunk: the gradient before the activation, summed alone and times the centred input."""
-    mean, scale, bias = affine[0], affine[1], affine[2]
+    """Two rows per chunk: the gradient summed alone, and times the centred input."""
     for part in prange(parts):
-        first, last = share(len(out), part, parts)
+        first, last = share(len(out) // 2, part, parts)
         for chunk in range(first, last):
-            plain, weighted = out[chunk, 0], out[chunk, 1]
-            for n in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(feat))):
-                for c in range(len(mean)):
-                    centred = feat[n, c] - mean[c]
-                    g = grad[n, c] * (np.float32(1) if centred * scale[c] + bias[c] > 0 else slope)
-                    plain[c] += g
-                    weighted[c] += g * centred
+            for c in range(0, feat.shape[1], LANES):
+                plain, weighted = splat(0), splat(0)
+                for n in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(feat))):
+                    centred, g = _before_activation(feat, grad, affine, slope, n, c)
+                    plain, weighted = plain + g, weighted + g * centred
+                store(out, 2 * chunk, c, plain)
+                store(out, 2 * chunk + 1, c, weighted)
 
 
 @Kernel
@@ -73,22 +79,20 @@ def _grad_feat(
     mass: np.ndarray,
     affine: np.ndarray,
     sums: np.ndarray,
-    slope: np.float32,
+    slope: float,
     out: np.ndarray,
 ) -> None:
-    mean, scale, bias, through_mean, through_var = affine[0], affine[1], affine[2], sums[0], sums[1]
     for part in prange(parts):
         start, end = share(len(feat), part, parts)
         for n in range(start, end):
-            m = mass[n]
-            for c in range(len(mean)):
-                centred = feat[n, c] - mean[c]
-                g = grad[n, c] * (np.float32(1) if centred * scale[c] + bias[c] > 0 else slope)
-                out[n, c] = scale[c] * (g - m * (through_mean[c] + centred * through_var[c]))
+            for c in range(0, feat.shape[1], LANES):
+                centred, g = _before_activation(feat, grad, affine, slope, n, c)
+                through_statistics = (load(sums, 0, c) + centred * load(sums, 1, c)) * mass[n]
+                store(out, n, c, (g - through_statistics) * load(affine, SCALE, c))
 
 
 def _per_chunk(feat: Tensor, values: int) -> Tensor:
-    return feat.new_zeros(-(-len(feat) // CHUNK), values, feat.shape[1])
+    return empty(-(-len(feat) // CHUNK), values, feat.shape[1])
 
 
 class _BatchNorm(Function):
@@ -97,7 +101,7 @@ class _BatchNorm(Function):
         ctx: Any, feat: Tensor, weight: Tensor, bias: Tensor, mass: Tensor, eps: float, slope: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         chunks = _per_chunk(feat, 4)
-        _moments(feat, mass, chunks)
+        _moments(feat, mass, chunks.flatten(0, 1))
         total, centre, offset, square = chunks.double().unbind(1)
         mean = (total * centre + offset).sum(0) / total.sum(0)
         shift = centre - mean
@@ -106,7 +110,7 @@ class _BatchNorm(Function):
 
         inverse = (var + eps).rsqrt()
         affine, out = torch.stack([mean, weight * inverse, bias]), empty(*feat.shape)
-        ctx.slope = np.float32(slope)
+        ctx.slope = float(slope)
         _normalise(feat, affine, ctx.slope, out)
         ctx.save_for_backward(feat, mass, affine, inverse)
         ctx.mark_non_differentiable(mean, var)
@@ -117,7 +121,7 @@ class _BatchNorm(Function):
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         feat, mass, affine, inverse = ctx.saved_tensors
         grad, chunks, out = grad.contiguous(), _per_chunk(feat, 2), empty(*feat.shape)
-        _grad_sums(feat, grad, affine, ctx.slope, chunks)
+        _grad_sums(feat, grad, affine, ctx.slope, chunks.flatten(0, 1))
         plain, weighted = chunks.sum(0, dtype=torch.float64).float()
         _grad_feat(feat, grad, mass, affine, torch.stack([plain, weighted * inverse**2]), ctx.slope, out)
         return out, weighted * inverse, plain, None, None, None

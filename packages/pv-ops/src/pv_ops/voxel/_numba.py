@@ -69,18 +69,22 @@ def _cover(keys: np.ndarray, reach: int, rows: np.ndarray) -> np.ndarray:
 
 
 @Kernel
-def _kernel_map(parts: int, rows: np.ndarray, keys: np.ndarray, size: int, table: np.ndarray) -> None:
-    r, reach, flat = rows.shape[1], size // 2, rows.reshape(-1)
+def _kernel_map(parts: int, rows: np.ndarray, keys: np.ndarray, reach: int, steps: np.ndarray, table: np.ndarray) -> None:
+    r, flat = rows.shape[1], rows.reshape(-1)
     for part in prange(parts):
         start, end = share(len(keys), part, parts)
         for m in range(start, end):
             _, x, y, z = _split(keys[m], r)
+            if reach <= min(x, y, z) and max(x, y, z) < r - reach:  # away from the faces, as most are
+                for tap in range(len(steps)):
+                    table[m, tap] = flat[np.uint32(keys[m] + steps[tap])]
+                continue
             tap = 0
             for i in range(-reach, reach + 1):
                 for j in range(-reach, reach + 1):
-                    line, inside = keys[m] + (i * r + j) * r, 0 <= x + i < r and 0 <= y + j < r
                     for k in range(-reach, reach + 1):
-                        table[m, tap] = flat[line + k] if inside and 0 <= z + k < r else -1
+                        inside = 0 <= x + i < r and 0 <= y + j < r and 0 <= z + k < r
+                        table[m, tap] = flat[keys[m] + steps[tap]] if inside else -1
                         tap += 1
 
 
@@ -98,5 +102,7 @@ def cover(keys: Tensor, clouds: int, resolution: int, reach: int) -> tuple[Tenso
 
 def kernel_map(rows: Tensor, keys: Tensor, size: int) -> Tensor:
     table = empty(len(keys), size**3, dtype=np.int32)
-    _kernel_map(rows, keys, size, table)
+    r, axis = rows.shape[1], np.arange(size) - size // 2
+    steps = ((axis[:, None, None] * r + axis[:, None]) * r + axis).ravel()
+    _kernel_map(rows, keys, size // 2, steps, table)
     return table

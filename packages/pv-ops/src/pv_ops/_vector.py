@@ -1,0 +1,110 @@
+"""LANES float32 values as one Numba value, with arithmetic, for loops over channels.
+
+Rows here are often 16 or 32 floats long. The loops that the compiler vectorises by itself spend longer
+on checking for overlap and on remainders than on so little work.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+
+
+class _Vector(types.Type): ...
+
+
+_vector = _Vector(f"float32x{LANES}")
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def broadcast(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == _vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
+
+
+def _access(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:
+    """For array[row, column:]: a pointer, whether LANES values remain in the row, and a mask of those that do."""
+    kind = signature.args[0]
+    assert (kind.ndim, kind.dtype, kind.layout) == (2, types.float32, "C")
+    array = context.make_array(kind)(context, builder, args[0])
+    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+    pointer = builder.bitcast(cgutils.get_item_pointer(context, builder, kind, array, index), _FLOATS.as_pointer())
+    left = builder.trunc(builder.sub(builder.extract_value(array.shape, 1), index[1]), ir.IntType(32))
+    mask = builder.icmp_signed("<", _INTS(list(range(LANES))), broadcast(builder, left))
+    return pointer, builder.icmp_signed(">=", left, left.type(LANES)), mask
+
+
+def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0"), args)
+
+
+@intrinsic
+def load(context: Any, array: Any, row: Any, column: Any) -> Any:
+    """array[row, column : column + LANES], with zeros past the end of the row."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, whole, mask = _access(context, builder, signature, args)
+        value = cgutils.alloca_once(builder, _FLOATS)
+        with builder.if_else(whole, likely=True) as (plain, partial):
+            with plain:
+                builder.store(builder.load(pointer, align=4), value)
+            with partial:
+                builder.store(_masked(builder, "load", _FLOATS, pointer, ir.IntType(32)(4), mask, _FLOATS(None)), value)
+        return builder.load(value)
+
+    return _vector(array, row, column), generate
+
+
+@intrinsic
+def store(context: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
+    """array[row, column : column + LANES] = value, as far as the row goes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, whole, mask = _access(context, builder, signature, args)
+        with builder.if_else(whole, likely=True) as (plain, partial):
+            with plain:
+                builder.store(args[3], pointer, align=4)
+            with partial:
+                _masked(builder, "store", ir.VoidType(), args[3], pointer, ir.IntType(32)(4), mask)
+
+    return types.void(array, row, column, _vector), generate
+
+
+@intrinsic
+def splat(context: Any, value: Any) -> Any:
+    return _vector(value), lambda context, builder, _, args: _as_vector(context, builder, args[0], value)
+
+
+@intrinsic
+def where_positive(context: Any, test: Any, yes: Any, no: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", args[0], _FLOATS(None)), args[1], args[2])
+
+    return _vector(_vector, _vector, _vector), generate
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(context: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(args[0], _as_vector(context, builder, args[1], b))
+
+        return _vector(a, b), generate
+
+    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == _vector else None)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
