@@ -38,31 +38,52 @@ def _round_up(size: int, step: int) -> int:
 
 
 @jit
-def _accumulate(
-    term: np.ndarray,
+def _block(
+    terms: np.ndarray,
     table: np.ndarray,
     panels: np.ndarray,
+    bias: np.ndarray,
+    group: np.ndarray,
+    slope: np.float32,
     out: np.ndarray,
     start: int,
     end: int,
     rows: np.ndarray,
     spare: np.ndarray,
 ) -> None:
-    """Add one term to out[start:end]."""
-    address, stride, depth, first, column = term[0], term[1], term[2], term[3], term[4]
-    base, count = np.int64(out.ctypes.data), 0
-    for m in range(start, end):
-        n = np.int64(table[m, column]) if table.shape[1] else m
-        rows[0, count], rows[1, count] = address + n * stride, base + m * out.strides[0]
-        count += n >= 0
-    for r in range(count, _round_up(count, ROWS)):  # the last tile's extra rows are thrown away
-        rows[0, r], rows[1, r] = rows[0, 0], np.int64(spare.ctypes.data)
-    a = np.int64(rows.ctypes.data)
-    c = a + rows.strides[0]
-    for panel in range(len(panels)):
-        b = np.int64(panels.ctypes.data) + panel * panels.strides[0] + first * 4 * COLUMNS
-        for r in range(0, count, ROWS):
-            tile(a + 8 * r, 4, b, 4 * COLUMNS, depth, c + 8 * r, panel * 4 * COLUMNS)
+    """Compute out[start:end]."""
+    # Where every term reaches every row, the first adds the bias and the last applies the activation.
+    fused = table.shape[1] == 0 and len(terms) > 0
+    for m in range(start, start if fused else end):
+        for c in range(0, out.shape[1], LANES):
+            store(out, m, c, load(bias, group[m] if len(group) else 0, c))
+
+    lists, base, pitch = np.int64(rows.ctypes.data), np.int64(out.ctypes.data), out.strides[0]
+    for t in range(len(terms)):
+        address, stride, depth, first, column = terms[t, 0], terms[t, 1], terms[t, 2], terms[t, 3], terms[t, 4]
+        count = 0
+        for m in range(start, end):
+            n = np.int64(table[m, column]) if table.shape[1] else m
+            rows[0, count] = address + n * stride
+            rows[1, count] = rows[2, count] = base + m * pitch
+            count += n >= 0
+        for m in range(start, end if fused and t == 0 else start):
+            rows[1, m - start] = np.int64(bias.ctypes.data) + (group[m] if len(group) else 0) * pitch
+        for r in range(count, _round_up(count, ROWS)):  # the last tile's extra rows are thrown away
+            rows[0, r], rows[1, r], rows[2, r] = rows[0, 0], rows[1, 0], np.int64(spare.ctypes.data)
+        now = slope if fused and t == len(terms) - 1 else np.float32(1)
+        weights = np.int64(panels.ctypes.data) + first * 4 * COLUMNS
+        together = max(DEPTH // depth, 1)
+        for lowest in range(0, len(panels), together):
+            for r in range(0, count, ROWS):
+                for panel in range(lowest, min(lowest + together, len(panels))):
+                    b = weights + panel * panels.strides[0]
+                    tile(lists + 8 * r, rows.strides[0], 4, b, 4 * COLUMNS, depth, panel * 4 * COLUMNS, now)
+
+    for m in range(start, start if fused or slope == 1 else end):
+        for c in range(0, out.shape[1], LANES):
+            value = load(out, m, c)
+            store(out, m, c, where_positive(value, value, value * slope))
 
 
 @Kernel
@@ -76,25 +97,11 @@ def _product(
     slope: np.float32,
     out: np.ndarray,
 ) -> None:
-    width = out.shape[1]
-    block = _round_up(min(max(BLOCK_FLOATS // width, 48), 192, len(out) // parts + 1), ROWS)
+    size = _round_up(min(max(BLOCK_FLOATS // out.shape[1], 48), 192, len(out) // parts + 1), ROWS)
     for part in prange(parts):
-        rows, spare = np.empty((2, block), np.int64), np.empty(width, np.float32)
-        for c in range(width):
-            spare[c] = 0
-        for start in range(np.int64(part) * block, len(out), parts * block):
-            end = min(start + block, len(out))
-            for m in range(start, end):
-                g = group[m] if len(group) else 0
-                for c in range(0, width, LANES):
-                    store(out, m, c, load(bias, g, c))
-            for t in range(len(terms)):
-                _accumulate(terms[t], table, panels, out, start, end, rows, spare)
-            if slope != 1:
-                for m in range(start, end):
-                    for c in range(0, width, LANES):
-                        value = load(out, m, c)
-                        store(out, m, c, where_positive(value, value, value * slope))
+        rows, spare = np.empty((3, size), np.int64), np.empty(out.shape[1], np.float32)
+        for start in range(np.int64(part) * size, len(out), parts * size):
+            _block(terms, table, panels, bias, group, slope, out, start, min(start + size, len(out)), rows, spare)
 
 
 @jit
@@ -107,12 +114,12 @@ def _accumulate_outer(
     left = np.zeros((PAIRS, depth + 16), np.float32)
     right = np.zeros((PAIRS, out.shape[1] + 16), np.float32)
     spare = np.zeros(out.shape[1], np.float32)
-    rows = np.empty((2, _round_up(depth, ROWS)), np.int64)
+    rows = np.empty((3, _round_up(depth, ROWS)), np.int64)
     for r in range(rows.shape[1]):
         rows[0, r] = np.int64(left.ctypes.data) + 4 * r
-        rows[1, r] = np.int64(out[first + r].ctypes.data if r < depth else spare.ctypes.data)
-    a, b = np.int64(rows.ctypes.data), np.int64(right.ctypes.data)
-    c, count = a + rows.strides[0], 0
+        rows[1, r] = rows[2, r] = np.int64(out[first + r].ctypes.data if r < depth else spare.ctypes.data)
+    lists, b, count = np.int64(rows.ctypes.data), np.int64(right.ctypes.data), 0
+    pitch, a_step, b_step = rows.strides[0], left.strides[0], right.strides[0]
     for m in range(start, end):
         n = np.int64(table[m, column]) if table.shape[1] else m
         if n >= 0:
@@ -125,7 +132,7 @@ def _accumulate_outer(
         if count == PAIRS or m == end - 1:
             for shift in range(0, 4 * out.shape[1], 4 * COLUMNS):
                 for r in range(0, depth, ROWS):
-                    tile(a + 8 * r, left.strides[0], b + shift, right.strides[0], count, c + 8 * r, shift)
+                    tile(lists + 8 * r, pitch, a_step, b + shift, b_step, count, shift, np.float32(1))
             count = 0
 
 

@@ -17,17 +17,17 @@ ROWS, COLUMNS = (8, 32) if "+avx512f" in _features else (6, 16)
 
 @intrinsic
 def tile(
-    context: Any, a_rows: Any, a_step: Any, b: Any, b_step: Any, depth: Any, c_rows: Any, c_shift: Any
+    context: Any, rows: Any, pitch: Any, a_step: Any, b: Any, b_step: Any, depth: Any, shift: Any, slope: Any
 ) -> Any:
-    """c[r, :] += sum over k < depth of a[r, k] * b[k, :], for ROWS rows of COLUMNS floats.
+    """d[r] = leaky_relu(c[r] + sum over k < depth of a[r, k] * b[k], slope), for ROWS rows of COLUMNS floats.
 
-    Every argument is an int64; all but depth are in bytes. a_rows and c_rows point to ROWS addresses each,
-    so rows may lie anywhere. a[r, k] is at a_rows[r] + k * a_step, b[k] at b + k * b_step,
-    and c[r] at c_rows[r] + c_shift.
+    Rows may lie anywhere: `rows` is the address of three lists of ROWS addresses, `pitch` bytes apart.
+    a[r, k] is k * a_step bytes past its address, c[r] and d[r] are `shift` bytes past theirs,
+    and b[k] is at b + k * b_step.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        a_rows, a_step, b, b_step, depth, c_rows, c_shift = args
+        rows, pitch, a_step, b, b_step, depth, shift, slope = args
         word, scalar = ir.IntType(64), ir.FloatType()
         vector = ir.VectorType(scalar, COLUMNS)
         fma = cgutils.get_or_insert_function(
@@ -38,10 +38,11 @@ def tile(
             start = builder.inttoptr(address, ir.IntType(8).as_pointer())
             return builder.bitcast(builder.gep(start, [shift]), kind.as_pointer())
 
-        def addresses(rows: Any) -> list[Any]:
-            return [builder.load(pointer(word, rows, word(8 * r))) for r in range(ROWS)]
+        def addresses(which: int) -> list[Any]:
+            start = builder.add(rows, builder.mul(pitch, word(which)))
+            return [builder.load(pointer(word, start, word(8 * r))) for r in range(ROWS)]
 
-        a = addresses(a_rows)
+        a = addresses(0)
         sums = [cgutils.alloca_once_value(builder, vector([0.0] * COLUMNS)) for _ in a]
         with cgutils.for_range(builder, depth) as loop:
             right = builder.load(pointer(vector, b, builder.mul(loop.index, b_step)), align=4)
@@ -49,8 +50,11 @@ def tile(
                 value = builder.load(pointer(scalar, row, builder.mul(loop.index, a_step)))
                 left = broadcast(builder, value, COLUMNS)
                 builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-        for row, total in zip(addresses(c_rows), sums, strict=True):
-            c = pointer(vector, row, c_shift)
-            builder.store(builder.fadd(builder.load(c, align=4), builder.load(total)), c, align=4)
+        slope = broadcast(builder, slope, COLUMNS)
+        for c, d, total in zip(addresses(1), addresses(2), sums, strict=True):
+            value = builder.fadd(builder.load(pointer(vector, c, shift), align=4), builder.load(total))
+            scaled = builder.fmul(value, slope)
+            value = builder.select(builder.fcmp_ordered(">", value, scaled), value, scaled)
+            builder.store(value, pointer(vector, d, shift), align=4)
 
-    return types.void(*[types.int64] * 7), generate
+    return types.void(*[types.int64] * 7, types.float32), generate
