@@ -1,7 +1,10 @@
 import os
 from pathlib import Path
 
+import laspy
+import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -14,3 +17,24 @@ def real_data():
     if not os.environ.get("PV3D_DATA"):
         pytest.skip("PV3D_DATA is not set")
     return Path(os.environ["PV3D_DATA"])
+
+
+@pytest.fixture(scope="session")
+def write_las(tmp_path_factory):
+    """write_las(xyz, point_format=6, **fields) gives the path of a new file, at centimetre precision."""
+
+    def write(xyz, point_format=6, **fields):
+        las = laspy.create(point_format=point_format)
+        las.header.scales, las.header.offsets = np.full(3, 0.01), np.round(xyz[:1].sum(0), -3)
+        las.xyz = xyz
+        for name, values in fields.items():
+            las[name] = values
+        las.write(path := tmp_path_factory.mktemp("las") / "cloud.las")
+        return path
+
+    return write
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)

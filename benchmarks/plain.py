@@ -120,6 +120,10 @@ class PlainPVCNN(nn.Module):
         parts.append(self.cloud_features(feat.amax(2))[:, :, None].expand(-1, -1, points))
         return self.classifier(torch.cat(parts, 1))
 
+    def flat(self, pos, feat, batch, category=None):
+        """The same, called like our networks, on clouds of equal size."""
+        return self(channels_first(torch.cat([pos, feat], 1), int(batch[-1]) + 1), category).mT.flatten(0, 1)
+
 
 def unsettle(model):
     """Give every batch norm uneven parameters and statistics, as training would."""

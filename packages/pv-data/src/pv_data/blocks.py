@@ -73,9 +73,7 @@ def cut_block(points: np.ndarray, corner: np.ndarray, preparation: Preparation) 
     feat = [np.arcsinh(4 * points["heights"].clip(-BLOCK, 2 * BLOCK)) / 3]
     values = points["values"].astype(np.float32)
     feat += [FIELDS[name].encode(values[:, columns]) for name, columns in preparation.columns()]
-    return Block(
-        pos.astype(np.float32), np.hstack(feat), points["code"], rows, within(points["pos"], corner, CORE)
-    )
+    return Block(pos.astype(np.float32), np.hstack(feat), points["code"], rows, within(points["pos"], corner, CORE))
 
 
 def within(pos: np.ndarray, corner: np.ndarray, side: float) -> np.ndarray:

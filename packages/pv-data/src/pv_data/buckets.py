@@ -29,9 +29,7 @@ class Buckets:
             self._file.write(records.take(order).view(np.uint8).data)
             self._file.flush()
         counts = np.diff(starts, append=len(order))
-        for cell, start, count in zip(
-            cells[order[starts]].tolist(), starts.tolist(), counts.tolist(), strict=True
-        ):
+        for cell, start, count in zip(cells[order[starts]].tolist(), starts.tolist(), counts.tolist(), strict=True):
             self.spans[*prefix, *cell].append((first + start * self.dtype.itemsize, count))
 
     def get(self, keys: Iterable[Key]) -> np.ndarray:

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from pv_data.blocks import CORE, MARGIN, Block, Preparation, cut_block, within
-from pv_data.buckets import Buckets, Key, pack
+from pv_data.buckets import Buckets, Key, group, pack
 from pv_data.classes import LabelClass, class_table
 from pv_data.scan import Scan
 
@@ -23,20 +23,23 @@ class TrainingSet:
         self.preparation, self.held = preparation, set[Key]()
         self.labels = class_table(classes)  # the class of each code, or -1
         self._buckets = Buckets(preparation.dtype)
-        self._counts: dict[Key, np.ndarray] = defaultdict(lambda: np.zeros(len(classes), np.int64))
+        self._counts: dict[Key, np.ndarray] = {}  # points of each class, in the cores that have any
+        self._relief: dict[Key, float] = {}  # their mean height above the surroundings, in cells
         self._scans = 0
 
     def add(self, scan: Scan, advance: Callable[[int], None] = lambda points: None) -> None:
         for region in scan.regions():
             points = region.points.compress(region.inside)
-            cores, labels = points["pos"][:, :2].astype(np.int64) // CORE, self.labels[points["code"]]
+            cores = points["pos"][:, :2].astype(np.int64) // CORE
             self._buckets.add(cores, points, self._scans)
-            for label in np.unique(labels[labels >= 0]):
-                own = cores[labels == label]
-                _, first, counts = np.unique(pack(own), return_index=True, return_counts=True)
-                for core, count in zip(own[first].tolist(), counts, strict=True):
-                    self._counts[self._scans, *core][label] += count
-            advance(len(region.index))
+            order, starts = group(pack(cores))
+            for rows in np.split(order, starts[1:]):
+                labels = self.labels[points["code"][rows]]
+                if labels.max() >= 0:
+                    core = self._scans, *cores[rows[0]].tolist()
+                    self._counts[core] = np.bincount(labels[labels >= 0], minlength=self.labels.max() + 1)
+                    self._relief[core] = points["heights"][rows, -2].clip(0, 20).mean()
+            advance(len(region.sources))
         self._scans += 1
 
     def hold_out(self) -> None:
@@ -54,16 +57,16 @@ class TrainingSet:
         order = np.random.default_rng(0).permutation(len(cores)).tolist()
         share = min(HELD_SHARE, HELD_CORES / len(self._counts))
 
-        def take(wanted: np.ndarray, enough: Callable[[], bool]) -> None:
+        # Rare classes choose first; then any square will do.
+        for label in [*total.argsort(), None]:
             for square in order:
-                fits = (taken + counts[square] <= HELD_MOST * total).all()
-                if wanted[square] and fits and cores[square][0] not in self.held and not enough():
+                held = len(self.held) / len(self._counts) if label is None else 2 * taken[label] / max(total[label], 1)
+                if held >= share:
+                    break
+                wanted = cores[square][0] not in self.held and (label is None or counts[square, label])
+                if wanted and (taken + counts[square] <= HELD_MOST * total).all():
                     self.held.update(cores[square])
-                    taken[:] += counts[square]
-
-        for c in total.argsort():  # rare classes first
-            take(counts[:, c] > 0, lambda c=c: taken[c] >= share * total[c] / 2)  # type: ignore[misc]
-        take(counts.any(1), lambda: len(self.held) >= share * len(self._counts))
+                    taken += counts[square]
 
     @property
     def held_share(self) -> float:
@@ -83,8 +86,9 @@ class TrainingSet:
         """Endless augmented blocks, centred on each class equally often."""
         rng = np.random.default_rng(seed)
         cores = [core for core in self._counts if core not in self.held]
-        # The root keeps a few dense cores from taking all the draws.
-        weights = np.sqrt([self._counts[core] for core in cores]).cumsum(0).T
+        # Bare flat ground is soon learnt. The root keeps a few dense cores from taking all the draws.
+        relief = np.clip([self._relief[core] / 4 for core in cores], 0.1, 1)
+        weights = (np.sqrt([self._counts[core] for core in cores]).T * relief).cumsum(1)
         while True:
             label = rng.choice(np.flatnonzero(weights[:, -1]))
             core = cores[weights[label].searchsorted(rng.uniform(0, weights[label, -1]), "right")]

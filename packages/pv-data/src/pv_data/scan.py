@@ -23,7 +23,7 @@ HALO = MARGIN + heights.REACH * RELIEF
 class Region(NamedTuple):
     points: np.ndarray  # thinned, of Preparation.dtype, ascending in x cell; includes a margin
     inside: np.ndarray  # which of them are not in the margin
-    index: np.ndarray  # the place in the file of each point of the region, without the margin
+    sources: np.ndarray  # the place in the file of each point of the region, without the margin
     owner: np.ndarray  # the thinned point that stands for it
 
     def blocks(self, preparation: Preparation) -> Iterator[Block]:
@@ -83,9 +83,7 @@ class Scan:
             advance(len(chunk))
         self.blank_fields = [name for name, columns in preparation.columns() if not recorded[columns].any()]
         if any((self._bounds(key)[1] > MAX_SPAN).any() for key in self._buckets.spans):
-            raise PointDataError(
-                reader.path, f"its points are over {MAX_SPAN * preparation.cell:,.0f} m apart"
-            )
+            raise PointDataError(reader.path, f"its points are over {MAX_SPAN * preparation.cell:,.0f} m apart")
 
     def regions(self) -> Iterator[Region]:
         """Regions that together hold each usable point once."""
@@ -126,9 +124,7 @@ class Scan:
         if not inside.any():
             return None
 
-        chosen, owner = _thin(
-            pos, corner - MARGIN, [*(records["xyz"] - self._origin).T, *records["values"].T]
-        )
+        chosen, owner = _thin(pos, corner - MARGIN, [*(records["xyz"] - self._origin).T, *records["values"].T])
         points = np.empty(len(chosen), self.preparation.dtype)
         points["pos"] = pos = pos.take(chosen, 0)
         points["heights"] = relief.heights(relief_cell(pos), pos[:, 2])

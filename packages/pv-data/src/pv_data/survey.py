@@ -53,9 +53,7 @@ def survey_files(
     survey = Survey()
     for path in paths:
         with LasReader(path, units) as reader:
-            survey.varied = {
-                n: c for n, c in survey.varied.items() if FIELDS[n].dimensions[0] in reader.fields
-            }
+            survey.varied = {n: c for n, c in survey.varied.items() if FIELDS[n].dimensions[0] in reader.fields}
             patches, before = np.empty(0, np.int64), survey.points
             seen: dict[str, set[int]] = {name: set() for name in survey.varied}
             anchor = None

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._utils import _rebuild_tensor_v2
 
 from pv_models.layers import Dense, PVConv
 from pv_models.layers.dense import Affine
@@ -33,10 +34,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             # A new function each time: a pickle can set attributes on whatever it is handed.
-            return lambda *args: torch._utils._rebuild_tensor_v2(*args[:4], False, OrderedDict())
-        return (
-            OrderedDict if (module, name) == ("collections", "OrderedDict") else type("Inert", (_Inert,), {})
-        )
+            return lambda data, start, size, stride, *_: _rebuild_tensor_v2(data, start, size, stride, False, {})
+        return OrderedDict if (module, name) == ("collections", "OrderedDict") else type("Inert", (_Inert,), {})
 
 
 def read_state(path: Path) -> State:
@@ -80,9 +79,7 @@ def convert(state: State, model: PVCNN | PVConv) -> State:
             take(f"{linear}.bias"),
         )
         if layer.norm is not None:
-            ours.update(
-                {f"{names[layer.norm]}.{key}": take(f"{norm}.{key}") for key in layer.norm.state_dict()}
-            )
+            ours.update({f"{names[layer.norm]}.{key}": take(f"{norm}.{key}") for key in layer.norm.state_dict()})
 
     def block(layer: nn.Module, prefix: str) -> None:
         if not isinstance(layer, PVConv):
@@ -91,9 +88,7 @@ def convert(state: State, model: PVCNN | PVConv) -> State:
             affine(conv, f"{prefix}voxel_layers.{3 * i}", f"{prefix}voxel_layers.{3 * i + 1}")
         if layer.gate is not None:
             gate = f"{prefix}voxel_layers.{3 * len(layer.voxel)}.fc"
-            ours.update(
-                {f"{names[layer.gate]}.{key}": take(f"{gate}.{key}") for key in layer.gate.state_dict()}
-            )
+            ours.update({f"{names[layer.gate]}.{key}": take(f"{gate}.{key}") for key in layer.gate.state_dict()})
         block(layer.point, f"{prefix}point_features.")
 
     if isinstance(model, PVConv):

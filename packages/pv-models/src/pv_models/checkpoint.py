@@ -40,9 +40,7 @@ class _Header(_Version):
 def save_model(model: PVCNN, path: str | PathLike[str]) -> None:
     """Write a network from `create_model` or `load_model`, whole or not at all. Replaces any file at path."""
     if not isinstance(model, PVCNN):
-        raise TypeError(
-            f"save_model takes a network from create_model or load_model, not {type(model).__name__}"
-        )
+        raise TypeError(f"save_model takes a network from create_model or load_model, not {type(model).__name__}")
     state = {key: tensor.detach().cpu().contiguous() for key, tensor in model.state_dict().items()}
     if cause := _mismatch(state, _skeleton(model.config)):
         raise ValueError(f"cannot save this model, because {cause}; if it was optimized, save the original")
@@ -87,25 +85,19 @@ def load_model(
 def _read(path: Path) -> tuple[PVCNN, dict[str, Tensor]]:
     with path.open("rb") as raw:
         if raw.read(4) in (b"PK\x03\x04", b"\x80\x02\x8a\x0a"):
-            raise ModelFileError(
-                path, "is a PyTorch checkpoint; open it in Python, with load_model(path, arch=...)"
-            )
+            raise ModelFileError(path, "is a PyTorch checkpoint; open it in Python, with load_model(path, arch=...)")
     with safetensors.safe_open(path, "pt") as file:
         if (text := (file.metadata() or {}).get("pv3d")) is None:
             raise ValueError("it has no pv3d metadata")
         if (version := msgspec.json.decode(text, type=_Version).format_version) != FORMAT_VERSION:
-            raise ModelFileError(
-                path, f"has format version {version}, but this pv3d reads {FORMAT_VERSION}; upgrade"
-            )
+            raise ModelFileError(path, f"has format version {version}, but this pv3d reads {FORMAT_VERSION}; upgrade")
         state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
     described, _, checksum = text.rpartition(',"crc32":')
     if checksum != f"{_checksum(described + '}', state)}}}":
         raise ValueError("its checksum is wrong")
     header = msgspec.json.decode(text, type=_Header)
     if header.family != "pvcnn":
-        raise ModelFileError(
-            path, f"holds a {header.family!r} network, which this pv3d does not have; upgrade"
-        )
+        raise ModelFileError(path, f"holds a {header.family!r} network, which this pv3d does not have; upgrade")
     model = _skeleton(header.config)
     model.task = task = header.task
     if task and (task.preparation.channels, len(task.classes)) != (

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from pv_data import TrainingSet
 from pv_models.labelling import collate
 
-BLOCKS = 6  # per step
+BLOCKS = 4  # per step
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 6e-3, 0.05, 0.05
 
 

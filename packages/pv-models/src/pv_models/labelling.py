@@ -36,8 +36,8 @@ def label_scan(model: nn.Module, task: Task, scan: Scan, advance: Callable[[int]
         thinned = np.zeros(len(region.points), np.uint8)
         for block, predicted in label_blocks(model, task, region.blocks(task.preparation)):
             thinned[block.rows[block.core]] = predicted
-        codes[region.index] = thinned[region.owner]
-        advance(len(region.index))
+        codes[region.sources] = thinned[region.owner]
+        advance(len(region.sources))
     return codes
 
 

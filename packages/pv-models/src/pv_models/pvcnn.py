@@ -86,21 +86,17 @@ class PVCNN(nn.Module):
         self.task: Task | None = None  # set by `pv3d train`, and saved with the weights
         widths = [3 + c.in_channels, *(channels for channels, _ in c.convs)]
         self.convs = nn.ModuleList(
-            PVConv(
-                before, channels, r, se=c.se, normalize=c.normalize, depth=c.depth, devoxelize=c.devoxelize
-            )
+            PVConv(before, channels, r, se=c.se, normalize=c.normalize, depth=c.depth, devoxelize=c.devoxelize)
             for before, (channels, r) in zip(widths, c.convs, strict=False)
         )
         self.point = _mlp(widths[-1], c.point)
         widths += c.point
         self.cloud = _mlp(widths[-1], c.cloud)
         self.head = _mlp(sum(widths[1:]) + (*widths, *c.cloud)[-1] + c.categories, c.head)
-        self.dropout = nn.Sequential(*map(nn.Dropout, c.dropout))
+        self.dropout = nn.ModuleList(map(nn.Dropout, c.dropout))
         self.logits = Dense(c.head[-1], c.num_classes, last=True)
 
-    def forward(
-        self, pos: Tensor, feat: Tensor, batch: Tensor | None = None, category: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, pos: Tensor, feat: Tensor, batch: Tensor | None = None, category: Tensor | None = None) -> Tensor:
         """Logits (N, classes) from pos (N, 3), feat (N, C), a sorted batch (N,) and, if it has any, category (B,)."""
         geometry = Geometry(pos, batch)
         self._check(feat, category, geometry)
@@ -115,9 +111,8 @@ class PVCNN(nn.Module):
         cloud = self.cloud(pv_ops.segment_max(feat, geometry.offsets, check=False))
         if category is not None:
             cloud = torch.cat([cloud, F.one_hot(category, self.config.categories).to(cloud)], 1)
-        feat = self.dropout[0](self.head[0](skips, cloud, geometry.batch))
-        for layer, dropout in zip(self.head[1:], self.dropout[1:], strict=True):
-            feat = dropout(layer(feat))
+        for i, (layer, dropout) in enumerate(zip(self.head, self.dropout, strict=True)):
+            feat = dropout(layer(feat) if i else layer(skips, cloud, geometry.batch))
         return self.logits(feat).to(dtype)
 
     def _check(self, feat: Tensor, category: Tensor | None, geometry: Geometry) -> None:
@@ -133,9 +128,7 @@ class PVCNN(nn.Module):
             if category is not None:
                 raise ValueError("this model takes no category")
         elif category is None or category.shape != (clouds,) or category.min() < 0 or category.max() >= count:
-            raise ValueError(
-                f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds"
-            )
+            raise ValueError(f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds")
 
 
 def _mlp(in_channels: int, widths: tuple[int, ...]) -> nn.Sequential:

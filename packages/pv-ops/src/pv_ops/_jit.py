@@ -47,7 +47,7 @@ class Kernel:
 
 
 @jit
-def share(size: int, part: int, parts: int) -> tuple[int, int]:
+def share(size: int, part: int, parts: int) -> tuple[Any, Any]:
     """Start and end of one of `parts` equal shares of range(size)."""
     return size * np.int64(part) // parts, size * (np.int64(part) + 1) // parts
 

@@ -46,7 +46,9 @@ def _access(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
 
 def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0"), args)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0"), args
+    )
 
 
 @intrinsic

@@ -62,9 +62,7 @@ class LasReader:
     def step(self) -> np.ndarray:
         """(3,) float64: metres per unit of the integers X, Y and Z. Raises for degrees or geocentric axes."""
         if kind := self._crs.unprojected:
-            raise PointDataError(
-                self.path, f"coordinates are {kind}, in {self.crs}; reproject the file first"
-            )
+            raise PointDataError(self.path, f"coordinates are {kind}, in {self.crs}; reproject the file first")
         horizontal = self._crs.horizontal or 1.0
         return self.header.scales * [horizontal, horizontal, self._crs.vertical or horizontal]
 

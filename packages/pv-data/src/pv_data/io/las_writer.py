@@ -134,9 +134,7 @@ def _copy_tail(old: BinaryIO, new: BinaryIO, reader: LasReader, header: bytearra
     dropped = [span for key, span in evlrs if key in COPC]
     edges = [tail.start, *(edge for span in dropped for edge in (span.start, span.stop)), tail.stop]
     for first, stop in zip(edges[::2], edges[1::2], strict=True):
-        new.writelines(
-            read_span(old, range(at, min(at + _COPY_BYTES, stop))) for at in range(first, stop, _COPY_BYTES)
-        )
+        new.writelines(read_span(old, range(at, min(at + _COPY_BYTES, stop))) for at in range(first, stop, _COPY_BYTES))
 
     for field, old_offset in [
         (layout.WAVEFORM_START, reader.header.start_of_waveform_data_packet_record),

@@ -28,32 +28,22 @@ class Unit(StrEnum):
 
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or model file from `pv3d train`.")]
-Data = Annotated[
-    list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, or folders of them.")
-]
+Data = Annotated[list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, or folders of them.")]
 Classes = Annotated[
     list[str] | None,
     Option("--class", metavar="NAME=CODE,...", help="A class and its codes. Repeat it for each class."),
 ]
-Units = Annotated[
-    Unit | None, Option(help="Unit of the coordinates. Default: what each file states, else m.")
-]
+Units = Annotated[Unit | None, Option(help="Unit of the coordinates. Default: what each file states, else m.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
 @app.command()
 def train(
     data: Data,
-    out: Annotated[
-        Path, Option("--out", "-o", metavar="RUN", help="A new folder for the model and its report.")
-    ],
+    out: Annotated[Path, Option("--out", "-o", metavar="RUN", help="A new folder for the model and its report.")],
     model: Annotated[str, Option(metavar="NAME", help="The network.")] = "pvcnn.scan",
-    minutes: Annotated[
-        float | None, Option(help="Wall-clock budget for the whole command. Default: 10.")
-    ] = None,
-    steps: Annotated[
-        int | None, Option(min=1, help="Train this many steps instead; repeats exactly.")
-    ] = None,
+    minutes: Annotated[float | None, Option(help="Wall-clock budget for the whole command. Default: 10.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Train this many steps instead; repeats exactly.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the weights and the sampling.")] = 0,
     classes: Classes = None,
     ignore: Annotated[
@@ -89,9 +79,7 @@ def train(
 def predict(
     model: Model,
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="LAS or LAZ files, or folders of them.")],
-    out: Annotated[
-        Path, Option("--out", "-o", metavar="OUT", help="A new file for one input file, else a folder.")
-    ],
+    out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="A new file for one input file, else a folder.")],
     units: Units = None,
     json: Json = False,
 ) -> None:
@@ -112,9 +100,7 @@ def predict(
 
 
 @app.command()
-def evaluate(
-    model: Model, data: Data, classes: Classes = None, units: Units = None, json: Json = False
-) -> None:
+def evaluate(model: Model, data: Data, classes: Classes = None, units: Units = None, json: Json = False) -> None:
     """Score a model on labelled files, by its own classes or those given.
 
     \b

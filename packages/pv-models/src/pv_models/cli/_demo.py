@@ -28,9 +28,7 @@ def run(out: Path | None, steps: int, screen: Screen) -> Report:
     true_codes = _codes(truth)
     pv_data.write_classes(truth, unseen, np.zeros_like(true_codes))
 
-    screen.say(
-        f"\n$ pv3d train {survey} -o {out / 'run'} --steps {steps} --class {' --class '.join(CLASSES)}"
-    )
+    screen.say(f"\n$ pv3d train {survey} -o {out / 'run'} --steps {steps} --class {' --class '.join(CLASSES)}")
     _train.run([survey], out / "run", _train.Options(steps=steps, classes=CLASSES), screen, started)
     screen.say(f"\n$ pv3d predict {out / 'run'} {unseen} -o {labelled}")
     prediction = _predict.run(out / "run", [unseen], labelled, None, screen)

@@ -12,9 +12,7 @@ from pv_models.cli.screen import Report, Screen
 from pv_models.metrics import count_pairs, score
 
 
-def run(
-    model_path: Path, data: list[Path], texts: list[str] | None, units: str | None, screen: Screen
-) -> Report:
+def run(model_path: Path, data: list[Path], texts: list[str] | None, units: str | None, screen: Screen) -> Report:
     files = pv_data.find_scans(data)
     model, task = load_labeller(model_path)
     classes = pv_data.parse_classes(texts or ()) or task.classes

@@ -15,9 +15,7 @@ def run(path: Path, screen: Screen) -> Report:
             text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
             screen.say(f"{key.replace('_', ' '):<14}{'none' if text in (None, '') else text}")
     if classes := report.get("classes"):
-        rows = [
-            [",".join(map(str, v)) if isinstance(v, list) else v for v in row.values()] for row in classes
-        ]
+        rows = [[",".join(map(str, v)) if isinstance(v, list) else v for v in row.values()] for row in classes]
         screen.table(list(classes[0]), rows)
     return report
 

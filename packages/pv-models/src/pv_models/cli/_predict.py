@@ -70,6 +70,8 @@ def label_file(
 ) -> tuple[Scan, np.ndarray]:
     """The closed scan, which still has the old codes, and the new codes."""
     with closing(Scan(file, task.preparation, lambda points: advance(READING * points))) as scan:
+        if not file.units_stated:
+            screen.say(f"{file.path}: states no unit, so metres are assumed; --units changes that")
         for field in scan.blank_fields:
             screen.say(f"{file.path}: {field} is zero throughout; labelling without it")
         return scan, label_scan(model, task, scan, lambda points: advance((1 - READING - WRITING) * points))

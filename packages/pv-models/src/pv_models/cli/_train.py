@@ -52,9 +52,7 @@ class Options:
         if self.minutes is not None and not 0 < self.minutes < math.inf:
             raise ValueError(f"--minutes must be positive, not {self.minutes}")
         if self.classes and self.ignore:
-            raise ValueError(
-                "give --class or --ignore, not both: --class already leaves out every other code"
-            )
+            raise ValueError("give --class or --ignore, not both: --class already leaves out every other code")
         create_model(self.model, width=self.width)
 
 
@@ -72,9 +70,7 @@ def run(data: list[Path], out: Path, options: Options, screen: Screen, started: 
                     blocks.add(scan, advance)
         blocks.hold_out()
         held = f"{blocks.held_share:.0%} of the labelled area, in squares that training never sees"
-        screen.say(
-            f"Validation:   {held if blocks.held else 'none, as the labelled area is too small to split'}"
-        )
+        screen.say(f"Validation:   {held if blocks.held else 'none, as the labelled area is too small to split'}")
 
         torch.manual_seed(options.seed)
         sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
@@ -93,8 +89,8 @@ def run(data: list[Path], out: Path, options: Options, screen: Screen, started: 
         "seconds": time.monotonic() - started,
         "validation": validation,
     }
-    with pv_data.new_file(out / "report.json") as file:
-        file.write(json.dumps(report, indent=2).encode())
+    with pv_data.new_file(out / "report.json") as written:
+        written.write(json.dumps(report, indent=2).encode())
     screen.say(f"Trained {steps:,} steps; {report['seconds']:.0f} s in all.")
     if validation:
         screen.say("Scores on the thinned validation points:")
@@ -108,9 +104,7 @@ def check_new_folder(folder: Path) -> None:
     with naming(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise PointDataError(folder, "already exists; choose a new folder")
-        tempfile.TemporaryFile(
-            dir=next(p for p in (folder, *folder.absolute().parents) if p.exists())
-        ).close()
+        tempfile.TemporaryFile(dir=next(p for p in (folder, *folder.absolute().parents) if p.exists())).close()
 
 
 def _choose_task(files: list[Path], name: str, options: Options, screen: Screen) -> tuple[Task, int]:
@@ -118,9 +112,7 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
     classes = pv_data.parse_classes(options.classes or ())
     ignore = [code for text in options.ignore or () for code in pv_data.parse_codes(text)]
     named = (options.fields or "").lower().replace(",", " ").replace("color", "colour").split()
-    asked = pv_data.Preparation(
-        1 if options.block is None else options.block, tuple(n for n in named if n != "none")
-    )
+    asked = pv_data.Preparation(1 if options.block is None else options.block, tuple(n for n in named if n != "none"))
     points = 0
     for path in files:
         with LasReader(path, options.units) as file:
@@ -135,9 +127,7 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
     if not all(counts):
         raise PointDataError(Path(name), f"no labels for {classes[counts.index(0)]} (codes found: {found})")
     if len(classes) < 2:
-        raise PointDataError(
-            Path(name), f"no labels to learn from: two classes are needed (codes found: {found})"
-        )
+        raise PointDataError(Path(name), f"no labels to learn from: two classes are needed (codes found: {found})")
     preparation = survey.preparation()
     if options.block is not None:
         preparation = replace(preparation, block=asked.block)
@@ -145,9 +135,7 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
         preparation = replace(preparation, fields=asked.fields)
 
     screen.say(f"Files:        {len(files)}, with {points:,} points, {survey.density:.3g} per square metre")
-    screen.say(
-        f"Classes:      {'; '.join(f'{c} ({n:,} points)' for c, n in zip(classes, counts, strict=True))}"
-    )
+    screen.say(f"Classes:      {'; '.join(f'{c} ({n:,} points)' for c, n in zip(classes, counts, strict=True))}")
     screen.say(f"Block size:   {preparation.block:g} m, thinned to {preparation.cell:.2g} m")
     screen.say(f"Input fields: {', '.join(['position', *preparation.fields])}")
     return Task(classes, preparation), points

@@ -38,9 +38,7 @@ class Screen:
 
     def scores(self, scores: Report) -> None:
         rows = [(c["name"], ",".join(map(str, c["codes"])), c["points"], c["iou"]) for c in scores["classes"]]
-        self.table(
-            ["class", "codes", "points", "IoU %"], [*rows, ("mean", "", scores["points"], scores["miou"])], 2
-        )
+        self.table(["class", "codes", "points", "IoU %"], [*rows, ("mean", "", scores["points"], scores["miou"])], 2)
 
     @contextmanager
     def bar(self, title: str, total: float) -> Iterator[Callable[[float], None]]:
@@ -54,9 +52,7 @@ class Screen:
             progress.TimeRemainingColumn(),
             "left",
         )
-        with progress.Progress(
-            *columns, console=self.err, transient=True, disable=not self.err.is_terminal
-        ) as bars:
+        with progress.Progress(*columns, console=self.err, transient=True, disable=not self.err.is_terminal) as bars:
             task = bars.add_task(title, total=total)
             yield lambda amount: bars.advance(task, amount)
 

@@ -19,9 +19,7 @@ class RowNorm(nn.BatchNorm1d):
 
     def forward(self, input: Tensor, slope: float = 1.0, count: Tensor | None = None) -> Tensor:
         if not self.training or len(input) == 0:
-            out = F.batch_norm(
-                input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-            )
+            out = F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
             return F.leaky_relu_(out, slope)
         out, mean, var = pv_ops.batch_norm(input, self.weight, self.bias, count, eps=self.eps, slope=slope)
         rows = len(input) if count is None else int(count.sum())
@@ -79,7 +77,8 @@ class Dense(Affine):
         cloud (B, C) supplies the last input channels, the same for all points of a cloud in batch (N,).
         It becomes a bias per cloud, and is never repeated for each point.
         """
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
         feats = [part.to(weight.dtype) for part in ([feat] if isinstance(feat, Tensor) else feat)]
         if cloud is not None:
             weight, cloud_weight = weight.split([len(weight) - cloud.shape[1], cloud.shape[1]])

@@ -71,8 +71,7 @@ class PVConv(nn.Module):
         self.resolution, self.normalize = resolution, normalize
         self.kernel_size, self.devoxelize = kernel_size, devoxelize
         self.voxel = nn.ModuleList(
-            VoxelConv(out_channels if layer else in_channels, out_channels, kernel_size)
-            for layer in range(depth)
+            VoxelConv(out_channels if layer else in_channels, out_channels, kernel_size) for layer in range(depth)
         )
         hidden = max(out_channels // 8, 1)
         self.gate = None

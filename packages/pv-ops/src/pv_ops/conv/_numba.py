@@ -61,16 +61,11 @@ class _Product(Function):
             *(None, None, None),
             weight_product(feats, table, grad).reshape(weight.shape) if wants_weight else None,
             for_bias() if wants_bias else None,
-            *(
-                for_feat(f, w) if wanted else None
-                for f, w, wanted in zip(feats, parts, wants_feats, strict=True)
-            ),
+            *(for_feat(f, w) if wanted else None for f, w, wanted in zip(feats, parts, wants_feats, strict=True)),
         )
 
 
-def table_conv(
-    feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group: Tensor | None, slope: float
-) -> Tensor:
+def table_conv(feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
     return _Product.apply(table, group, slope, weight, bias, feat)
 
 

@@ -60,13 +60,19 @@ def _block(
 
     lists, base, pitch = np.int64(rows.ctypes.data), np.int64(out.ctypes.data), out.strides[0]
     for t in range(len(terms)):
-        address, stride, depth, first, column = terms[t, 0], terms[t, 1], terms[t, 2], terms[t, 3], terms[t, 4]
+        address, stride, depth, first, column = (
+            terms[t, 0],
+            terms[t, 1],
+            terms[t, 2],
+            terms[t, 3],
+            terms[t, 4],
+        )
         count = 0
         for m in range(start, end):
             n = np.int64(table[m, column]) if table.shape[1] else m
             rows[0, count] = address + n * stride
             rows[1, count] = rows[2, count] = base + m * pitch
-            count += n >= 0
+            count += 1 if n >= 0 else 0
         for m in range(start, end if fused and t == 0 else start):
             rows[1, m - start] = np.int64(bias.ctypes.data) + (group[m] if len(group) else 0) * pitch
         for r in range(count, _round_up(count, ROWS)):  # the last tile's extra rows are thrown away
@@ -137,9 +143,7 @@ def _accumulate_outer(
 
 
 @Kernel
-def _weight_product(
-    parts: int, terms: np.ndarray, table: np.ndarray, grad: np.ndarray, out: np.ndarray
-) -> None:
+def _weight_product(parts: int, terms: np.ndarray, table: np.ndarray, grad: np.ndarray, out: np.ndarray) -> None:
     splits = len(out)
     for part in prange(parts):
         for task in range(np.int64(part), len(terms) * splits, parts):

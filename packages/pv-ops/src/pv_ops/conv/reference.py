@@ -5,9 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def table_conv(
-    feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group: Tensor | None, slope: float
-) -> Tensor:
+def table_conv(feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
     padded = F.pad(feat, (0, 0, 0, 1))  # index -1 reads this row of zeros
     out = feat.new_zeros(len(table), weight.shape[2])
     for rows, tap in zip(table.T, weight, strict=True):

@@ -36,9 +36,7 @@ def _locate(
             for corner in range(8):
                 i, j, k = corner >> 2, corner >> 1 & 1, corner & 1
                 corners[n, corner] = ((batch[n] * r + x0 + i * dx) * r + y0 + j * dy) * r + z0 + k * dz
-                weights[n, corner] = (
-                    (tx if i else one - tx) * (ty if j else one - ty) * (tz if k else one - tz)
-                )
+                weights[n, corner] = (tx if i else one - tx) * (ty if j else one - ty) * (tz if k else one - tz)
 
 
 @jit
@@ -69,7 +67,9 @@ def _cover(keys: np.ndarray, reach: int, rows: np.ndarray) -> np.ndarray:
 
 
 @Kernel
-def _kernel_map(parts: int, rows: np.ndarray, keys: np.ndarray, reach: int, steps: np.ndarray, table: np.ndarray) -> None:
+def _kernel_map(
+    parts: int, rows: np.ndarray, keys: np.ndarray, reach: int, steps: np.ndarray, table: np.ndarray
+) -> None:
     r, flat = rows.shape[1], rows.reshape(-1)
     for part in prange(parts):
         start, end = share(len(keys), part, parts)

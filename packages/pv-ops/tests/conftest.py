@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+
+@pytest.fixture(params=["reference", "numba"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def agree():
+    """Hold run(backend, *inputs) on Numba to the reference in float64, forward and backward."""
+
+    def check(run, *inputs, tolerance=2e-5):
+        results = []
+        for backend, dtype in ("numba", torch.float32), ("reference", torch.float64):
+            leaves = [tensor.to(dtype).detach().requires_grad_() for tensor in inputs]
+            out = run(backend, *leaves)
+            # All ones would hide a wrong index.
+            up = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+            results.append([out, *torch.autograd.grad(out, leaves, up, materialize_grads=True)])
+        for got, want in zip(*results, strict=True):
+            scale = max(want.abs().max().item(), 1) if want.numel() else 1
+            torch.testing.assert_close(got.double(), want, rtol=0, atol=tolerance * scale)
+
+    return check

@@ -1,0 +1,79 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import pv_ops
+from pv_ops import linear, table_conv
+
+slopes = st.sampled_from([0.0, 0.1, 1.0])
+
+
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_equals_dense_convolution(backend, size):
+    source = pv_ops.cover(torch.randint(2 * 8**3, (200,)), 2, 8)
+    target = pv_ops.cover(source.keys[::3], 2, 8, reach=1)
+    feat, kernel, bias = torch.randn(len(source), 4), torch.randn(8, 4, size, size, size), torch.randn(8)
+    dense = torch.zeros(2 * 8**3, 4).index_put((source.keys,), feat).view(2, 8, 8, 8, 4).movedim(4, 1)
+    want = F.conv3d(dense, kernel, bias, padding=size // 2).movedim(1, 4).reshape(-1, 8)[target.keys]
+
+    table = pv_ops.kernel_map(source, target, size, backend=backend)
+    got = table_conv(feat, kernel.flatten(2).permute(2, 1, 0), table, bias, backend=backend)
+    torch.testing.assert_close(got, want, rtol=0, atol=3e-5)
+
+
+def test_linear_by_hand(backend):
+    feats = torch.tensor([[1.0], [2.0]]), torch.tensor([[3.0], [-4.0]])
+    weight, bias = torch.tensor([[1.0], [2.0]]), torch.tensor([[-2.0], [10.0]])
+    out = linear(feats, weight, bias, group=torch.tensor([1, 0]), slope=0.5, backend=backend)
+    assert out.tolist() == [[17.0], [-4.0]]
+
+
+@given(
+    st.integers(0, 300),
+    st.integers(0, 450),
+    st.integers(1, 5),
+    st.integers(1, 40),
+    st.integers(1, 70),
+    slopes,
+)
+@example(30, 20, 2, 300, 270, 1.0)
+def test_table_conv_equals_reference(agree, n, m, taps, before, after, slope):
+    table = torch.stack([torch.randperm(n + m)[:m] for _ in range(taps)], 1)
+    table, group = table.where(table < n, -1), torch.randint(3, (m,))
+    agree(
+        lambda b, *inputs: table_conv(*inputs[:2], table, inputs[2], group=group, slope=slope, backend=b),
+        *(torch.randn(n, before), torch.randn(taps, before, after), torch.randn(3, after)),
+    )
+
+
+@given(st.integers(0, 450), st.lists(st.integers(1, 300), min_size=1, max_size=3), st.integers(1, 300), slopes)
+def test_linear_equals_reference(agree, n, widths, after, slope):
+    agree(
+        lambda b, weight, bias, *feats: linear(feats, weight.T, bias, slope=slope, backend=b),
+        *(torch.randn(after, sum(widths)), torch.randn(after), *(torch.randn(n, c) for c in widths)),
+    )
+
+
+def test_result_can_be_changed_in_place(backend):
+    weight = torch.ones(2, 13, requires_grad=True)
+    linear(torch.ones(1, 2), weight, backend=backend).mul_(3).sum().backward()
+    assert (weight.grad == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"table": torch.tensor([[0], [2]])}, "table must lie in"),
+        ({"table": torch.tensor([[1], [1]])}, "twice"),
+        ({"feat": torch.ones(2, 4)}, r"feat must have shape \(any, 3\)"),
+        ({"bias": torch.ones(4)}, "bias must have shape"),
+        ({"bias": torch.ones(1, 5), "group": torch.tensor([0, 1])}, "group must lie in"),
+        ({"slope": -1}, "slope"),
+    ],
+)
+def test_bad_arguments(backend, change, message):
+    good = {"feat": torch.ones(2, 3), "weight": torch.ones(1, 3, 5), "table": torch.tensor([[0], [1]])}
+    with pytest.raises(ValueError, match=message):
+        table_conv(**good | change, backend=backend)

@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+
+import torch
+from torch.utils.data import DataLoader
+
+import pv_ops
+
+
+def layer(seed):
+    """The output and gradients of a small voxel layer."""
+    random = torch.Generator().manual_seed(seed)
+    unit, feat = torch.rand(2, 3000, 3, generator=random)
+    weight = torch.randn(27, 3, 20, generator=random, requires_grad=True)
+    grid = pv_ops.voxel_grid(unit, 12)
+    table = pv_ops.kernel_map(grid.occupied, grid.occupied)
+    voxels = pv_ops.table_conv(pv_ops.voxelize(feat.requires_grad_(), grid), weight, table)
+    voxels, *_ = pv_ops.batch_norm(voxels, torch.ones(20), torch.zeros(20), slope=0.1)
+    out = pv_ops.devoxelize(voxels, grid)
+    return [out.detach(), *torch.autograd.grad(out, [feat, weight], out.detach())]
+
+
+def test_a_worker_on_one_thread_gives_the_same_bits():
+    here = layer(0)  # starts this process's threads, which a forked worker must survive
+    loader = DataLoader([0], batch_size=None, collate_fn=layer, num_workers=1, timeout=300)
+    torch.testing.assert_close(next(iter(loader)), here, rtol=0, atol=0)
+
+
+def test_torch_keeps_its_thread_count():
+    code = (
+        "import torch, pv_ops; torch.set_num_threads(2);"
+        "pv_ops.linear(torch.ones(9, 2), torch.ones(2, 2)); print(torch.get_num_threads())"
+    )
+    env = os.environ | {"NUMBA_NUM_THREADS": "4"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip() == "2"
