@@ -65,15 +65,16 @@ PRESETS = {
         head=(512, 256),
         dropout=(0.3, 0.3),
     ),
-    # Voxels keep one size on the ground, however tall a block is, and most of the work goes into them.
+    # Small, so that minutes on a CPU train it. Voxels keep one size on the ground, however tall a block is.
     "scan": PVCNNConfig(
         in_channels=11,
         num_classes=3,
-        convs=((16, 64), (32, 32), (32, 16)),
-        point=(64,),
-        cloud=(32,),
-        head=(64, 32),
+        convs=((16, 64), (16, 32), (32, 16)),
+        point=(32,),
+        cloud=(16,),
+        head=(48, 32),
         dropout=(0.0, 0.0),
+        depth=1,
         normalize=False,
     ),
 }

@@ -135,7 +135,7 @@ def info(
 @app.command()
 def demo(
     out: Annotated[Path | None, Option("--out", "-o", help="A new folder. Default: pv3d-demo.")] = None,
-    steps: Annotated[int, Option(min=1, help="Training steps.")] = 250,
+    steps: Annotated[int, Option(min=1, help="Training steps.")] = 600,
     json: Json = False,
 ) -> None:
     """Generate a small survey, train on it and label an unseen tile.
