@@ -46,7 +46,8 @@ class Preparation:
     def dtype(self) -> np.dtype:
         """Of thinned points. Lengths are in cells, from the corner of the scan."""
         values = ("values", "u2", (len(self.dimensions),))
-        return np.dtype([("pos", "f8", (3,)), ("heights", "f4", (heights.CHANNELS,)), values, ("code", "u1")])
+        columns = [("pos", "f8", (3,)), ("heights", "f4", (heights.CHANNELS,)), values, ("code", "u1")]
+        return np.dtype(columns, align=True)
 
     def columns(self) -> Iterator[tuple[str, slice]]:
         """Each field, and where it lies in a point's values."""
@@ -63,17 +64,19 @@ class Block(NamedTuple):
     core: np.ndarray  # (N,) bool: the points that it labels
 
 
-def cut_block(points: np.ndarray, corner: np.ndarray, preparation: Preparation) -> Block:
-    """The block around the core that starts at corner (2,), from thinned points of which some lie in it."""
-    rows = np.flatnonzero(within(points["pos"], corner - MARGIN, BLOCK))
+def cut_block(points: np.ndarray, rows: np.ndarray, corner: np.ndarray, preparation: Preparation) -> Block:
+    """The block around the core that starts at corner (2,), from the rows of the thinned points that lie in it."""
     points = points.take(rows)
-    centre = [*(corner + CORE / 2), np.median(points["pos"][:, 2])]
-    pos = ((points["pos"] - centre) / BLOCK).clip(-1, 1)  # a stray point must not shift the block's mean far
+    # Column by column in memory: NumPy is several times slower along rows as short as these.
+    pos, values = np.asfortranarray(points["pos"]), points["values"].astype(np.float32, order="F")
+    core = within(pos, corner, CORE)
+    pos = (pos - [*(corner + CORE / 2), np.median(pos[:, 2])]).astype(np.float32) / BLOCK
     # Centimetres matter near the ground, and metres high above it.
-    feat = [np.arcsinh(4 * points["heights"].clip(-BLOCK, 2 * BLOCK)) / 3]
-    values = points["values"].astype(np.float32)
+    height = np.ascontiguousarray(points["heights"]).clip(-BLOCK, 2 * BLOCK)
+    feat = [np.copysign(np.log(1 + 6 * np.abs(height)), height) / 3]
     feat += [FIELDS[name].encode(values[:, columns]) for name, columns in preparation.columns()]
-    return Block(pos.astype(np.float32), np.hstack(feat), points["code"], rows, within(points["pos"], corner, CORE))
+    # Clipped, a stray point cannot shift the block's mean far.
+    return Block(pos.clip(-1, 1), np.hstack(feat), points["code"], rows, core)
 
 
 def within(pos: np.ndarray, corner: np.ndarray, side: float) -> np.ndarray:

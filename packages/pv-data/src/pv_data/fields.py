@@ -12,7 +12,7 @@ import numpy as np
 
 def _returns(values: np.ndarray) -> np.ndarray:
     number, total = values.clip(1, 5).T
-    return np.stack([number < total, total > 1, (number - 1) / 2], 1)
+    return np.stack([number < total, total > 1, (number - 1) / 2]).T
 
 
 def _brightness(values: np.ndarray) -> np.ndarray:

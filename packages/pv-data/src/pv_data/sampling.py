@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from pv_data.blocks import CORE, MARGIN, Block, Preparation, cut_block, within
+from pv_data.blocks import BLOCK, CORE, MARGIN, Block, Preparation, cut_block, within
 from pv_data.buckets import Buckets, Key, group, pack
 from pv_data.classes import LabelClass, class_table
 from pv_data.scan import Scan
@@ -80,7 +80,7 @@ class TrainingSet:
         """The held-out blocks, as prediction would cut them."""
         for scan, *core in sorted(self.held):
             corner = np.array(core) * CORE
-            yield cut_block(self._buckets.get(_around(scan, corner)), corner, self.preparation)
+            yield self._cut(self._buckets.get(_around(scan, corner)), corner)
 
     def samples(self, seed: int) -> Iterator[Block]:
         """Endless augmented blocks, centred on each class equally often."""
@@ -98,6 +98,10 @@ class TrainingSet:
     def close(self) -> None:
         self._buckets.close()
 
+    def _cut(self, points: np.ndarray, corner: np.ndarray) -> Block:
+        rows = np.flatnonzero(within(points["pos"], corner - MARGIN, BLOCK))
+        return cut_block(points, rows, corner, self.preparation)
+
     def _sample(self, scan: int, spot: np.ndarray, rng: np.random.Generator) -> Block:
         """A block whose core holds the spot, stretched, thinned, turned, and now and then without a field."""
         wide, tall = STRETCH ** rng.uniform(-1, 1, 2)
@@ -111,7 +115,7 @@ class TrainingSet:
         for _, columns in self.preparation.columns():
             if rng.random() < BLANK_CHANCE:
                 points["values"][:, columns] = 0
-        block = cut_block(points, corner, self.preparation)
+        block = self._cut(points, corner)
 
         angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
         cos, sin = wide * np.cos(angle), wide * np.sin(angle)

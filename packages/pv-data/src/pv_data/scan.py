@@ -29,11 +29,13 @@ class Region(NamedTuple):
     def blocks(self, preparation: Preparation) -> Iterator[Block]:
         """Blocks whose cores hold each inside point once. Their rows refer to `points`."""
         cells = np.floor(self.points["pos"][:, :2]).astype(np.int64)
-        cores, x = cells[self.inside] // CORE, np.ascontiguousarray(cells[:, 0])
+        cores, (x, y) = cells[self.inside] // CORE, np.ascontiguousarray(cells.T)
         for corner in cores[np.unique(pack(cores), return_index=True)[1]] * CORE:
             start, end = x.searchsorted([corner[0] - MARGIN, corner[0] + CORE + MARGIN])
-            block = cut_block(self.points[start:end], corner, preparation)
-            yield block._replace(rows=block.rows + start)
+            rows = start + np.flatnonzero(
+                (y[start:end] >= corner[1] - MARGIN) & (y[start:end] < corner[1] + CORE + MARGIN)
+            )
+            yield cut_block(self.points, rows, corner, preparation)
 
 
 class Scan:
@@ -62,7 +64,9 @@ class Scan:
         self._side = np.clip(BUCKET / self._step[:2], 1, 2**32).astype(np.int64)
         self._origin = np.full(3, 2**31)
         self._buckets = Buckets(
-            np.dtype([("xyz", "i4", (3,)), ("index", "u4"), ("values", "u2", (len(names),)), ("code", "u1")])
+            np.dtype(
+                [("xyz", "i4", (3,)), ("index", "u4"), ("values", "u2", (len(names),)), ("code", "u1")], align=True
+            )
         )
         start, recorded = 0, np.zeros(len(names), bool)
         for chunk in reader.chunks():
@@ -115,8 +119,8 @@ class Scan:
             if key in self._buckets.spans:  # one at a time: the halo's points are never all in memory
                 records = self._buckets.get([key])
                 pos = self._position(records)
-                near = pos.compress(within(pos, corner - HALO, REGION + 2 * HALO), 0)
-                relief.add(relief_cell(near), near[:, 2])
+                near = within(pos, corner - HALO, REGION + 2 * HALO)
+                relief.add(relief_cell(pos)[near], pos[:, 2][near])
                 kept.append(records.compress(within(pos, corner - MARGIN, REGION + 2 * MARGIN)))
         records = np.concatenate(kept, dtype=self._buckets.dtype)
         pos = self._position(records)
@@ -132,7 +136,7 @@ class Scan:
         return Region(points, inside[chosen], records["index"][inside], owner[inside])
 
     def _position(self, records: np.ndarray) -> np.ndarray:
-        return (records["xyz"] - self._origin) * self._step
+        return (records["xyz"].astype(np.float64, order="F") - self._origin) * self._step
 
 
 def check_readable(reader: LasReader, preparation: Preparation) -> None:

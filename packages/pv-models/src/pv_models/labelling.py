@@ -15,6 +15,7 @@ BATCH_POINTS, BATCH_BLOCKS = 40_000, 16
 def collate(blocks: Sequence[Block]) -> tuple[Tensor, Tensor, Tensor]:
     """pos, feat and batch."""
     pos, feat = np.concatenate([b.pos for b in blocks]), np.concatenate([b.feat for b in blocks])
+    pos, feat = np.ascontiguousarray(pos), np.ascontiguousarray(feat)
     batch = np.repeat(np.arange(len(blocks)), [len(b.pos) for b in blocks])
     return torch.from_numpy(pos), torch.from_numpy(feat), torch.from_numpy(batch)
 

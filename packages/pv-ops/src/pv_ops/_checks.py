@@ -38,8 +38,8 @@ def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:
         batch as (N,) int64; zeros if it is None.
     """
     check_features("pos", pos, None, 3)
-    if not pos.isfinite().all():
-        bad = int((~pos.isfinite()).any(1).sum())
+    # A finite sum proves it quickly; only an overflow needs the closer look.
+    if not pos.sum().isfinite() and (bad := int((~pos.isfinite()).any(1).sum())):
         raise ValueError(f"pos has {bad} points with a NaN or infinite coordinate; filter them out first")
     if batch is None:
         return torch.zeros(len(pos), dtype=torch.int64, device=pos.device)
