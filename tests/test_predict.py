@@ -177,6 +177,8 @@ def bad(run, tile, write_las, tmp_path, monkeypatch):
         ("train tile.laz -o new --minutes 1 --steps 1", "not both"),
         ("train tile.laz -o new --minutes nan", "must be positive"),
         ("train tile.laz -o new --model pvcn.scan", "try pvcnn.scan"),
+        ("train tile.laz -o new --block 0.1", "under 10 points"),
+        ("info .", "name one file"),
         ("demo -o run", "run: already exists"),
     ],
 )

@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import sys
 
 import laspy
 import numpy as np
@@ -60,3 +63,17 @@ def test_a_rare_class_is_learnt(pv3d, write_las, tmp_path):
 
     pv3d("train", scene(0), "-o", tmp_path, "--steps", 50, "--width", 0.5)
     assert pv3d("evaluate", tmp_path, scene(1), "--json").report["classes"][1]["iou"] > 80
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_run_fails_and_leaves_nothing(tile, tmp_path, stop):
+    code = f"""
+import signal
+from pv_models import cli, fitting
+signal.signal(signal.SIGINT, signal.default_int_handler)
+fitting._Segmenter.on_train_batch_start = lambda *_: signal.raise_signal({stop})
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", code, "train", tile, "-o", tmp_path / "run"], capture_output=True)
+    assert (done.returncode, done.stderr) == (128 + stop, b"")
+    assert not list(tmp_path.iterdir())

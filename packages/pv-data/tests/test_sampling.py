@@ -7,11 +7,12 @@ import pytest
 from pv_data import LasReader, Preparation, Scan, TrainingSet, parse_classes, survey_files
 
 
-def training_set(path):
+def training_set(*paths):
     preparation = Preparation(9.6, ())
     data = TrainingSet(parse_classes(["ground=2", "wire=14"]), preparation)
-    with LasReader(path) as file, closing(Scan(file, preparation)) as scan:
-        data.add(scan)
+    for path in paths:
+        with LasReader(path) as file, closing(Scan(file, preparation)) as scan:
+            data.add(scan)
     data.hold_out()
     return closing(data)
 
@@ -59,3 +60,13 @@ def test_the_survey_chooses_classes_block_and_fields(write_las):
     assert survey.preparation().block == pytest.approx(96 / (4 * 5 / 7) ** 0.5, abs=1)
     assert survey.preparation().fields == ("intensity",)
     assert survey_files(files[:1]).preparation().fields == ("intensity", "colour")
+
+
+def test_overlapping_files_hold_out_the_same_places(write_las, field):
+    xyz, codes = field
+    strip = (xyz[:, :2] > 9.9).all(1)
+    paths = write_las(xyz, classification=codes), write_las(xyz[strip], classification=codes[strip])
+    with training_set(*paths) as data:
+        first, second = ({core[1:] for core in data.held if core[0] == scan} for scan in (0, 1))
+    assert second
+    assert second == {(x, y) for x, y in first if min(x, y) >= 1}  # the strip starts in the second core

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.inputs import real_blocks, twins
+from benchmarks.plain import unsettle
 from pv_models import create_model, list_models, optimize
 from pv_models.authors import convert
 
@@ -96,7 +97,17 @@ def test_optimize_leaves_the_original_and_is_for_inference_only():
     assert model.training
     torch.testing.assert_close(dict(model.state_dict()), before)
     assert not fast(*args).requires_grad
-    assert optimize(fast)(*args).equal(fast(*args))
+    assert optimize(fast).train()(*args).equal(fast(*args))
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        fast.load_state_dict(model.state_dict())
+
+
+def test_optimize_respects_shared_and_parametrized_weights():
+    model = unsettle(create_model("pvcnn.s3dis", width=0.125)).eval()
+    model.convs[2].point.weight = model.convs[1].point.weight
+    torch.nn.utils.parametrizations.weight_norm(model.convs[0].voxel[0])
+    args = inputs(model, torch.rand(50, 3))
+    assert_near(optimize(model)(*args), model(*args), 1e-5)
 
 
 def test_bad_arguments():
@@ -104,11 +115,14 @@ def test_bad_arguments():
         create_model("pvcnn.s3d")
     with pytest.raises(ValueError, match="must be positive"):
         create_model("pvcnn.s3dis", width=0)
+    for change in {"head": (8,)}, {"num_classes": 0}:
+        with pytest.raises(ValueError, match=next(iter(change))):
+            create_model("pvcnn.s3dis", **change)
     model, pos = create_model("pvcnn.shapenet", width=0.125), torch.rand(5, 3)
     with pytest.raises(ValueError, match="without the coordinates"):
         model(pos, torch.rand(5, 6))
     with pytest.raises(ValueError, match="NaN"):
         model(pos, pos * torch.nan)
-    for category in None, torch.tensor([16]), torch.tensor([1, 2]):
+    for category in None, 3, torch.tensor([1.0]), torch.tensor([16]), torch.tensor([1, 2]):
         with pytest.raises(ValueError, match="needs category"):
             model(pos, pos, category=category)

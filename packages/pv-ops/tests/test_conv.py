@@ -70,6 +70,7 @@ def test_result_can_be_changed_in_place(backend):
         ({"feat": torch.ones(2, 4)}, r"feat must have shape \(any, 3\)"),
         ({"bias": torch.ones(4)}, "bias must have shape"),
         ({"bias": torch.ones(1, 5), "group": torch.tensor([0, 1])}, "group must lie in"),
+        ({"table": torch.ones(9, 0).long(), "weight": torch.ones(0, 3, 5)}, "no columns"),
         ({"slope": -1}, "slope"),
     ],
 )

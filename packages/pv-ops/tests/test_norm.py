@@ -29,3 +29,9 @@ def test_numba_equals_reference(agree, n, channels, slope):
         lambda b, *inputs: batch_norm(*inputs, count, slope=slope, backend=b)[0],
         *(torch.randn(n, channels), torch.randn(channels), torch.randn(channels)),
     )
+
+
+def test_half_precision_counts_many_rows():
+    feat = torch.tensor([[0.0], [2.0]]).half().repeat(35_000, 1)
+    _, mean, var = batch_norm(feat, torch.ones(1).half(), torch.zeros(1).half())
+    assert (mean.item(), var.item()) == (1, 1)

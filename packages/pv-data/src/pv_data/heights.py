@@ -28,9 +28,10 @@ class Relief:
         That surface, a morphological opening, follows slopes.
         """
         low = self.low.reshape(self.side, self.side)
-        # A stray point below the ground must not drag the surface down: raise pits to their lowest neighbour.
-        second = ndimage.rank_filter(low, 1, size=3)
-        floor = np.where(np.isfinite(second), np.maximum(low, second), low)
+        # Stray points below the ground must not drag the surface down. So raise each pit to the fourth lowest
+        # of the nine cells around, which leaves a plane as it is and fills up to three pits side by side.
+        rim = ndimage.rank_filter(low, 3, size=3)
+        floor = np.where(np.isfinite(rim), np.maximum(low, rim), low)
         surfaces = [low, ndimage.minimum_filter(floor, 3)]
         for window in WINDOWS:
             eroded = np.where(np.isfinite(low), ndimage.minimum_filter(floor, window), -np.inf)

@@ -25,22 +25,27 @@ class TrainingSet:
         self._buckets = Buckets(preparation.dtype)
         self._counts: dict[Key, np.ndarray] = {}  # points of each class, in the cores that have any
         self._relief: dict[Key, float] = {}  # their mean height above the surroundings, in cells
-        self._scans = 0
+        self._held_places = set[Key]()
+        self._corners: list[np.ndarray] = []
 
     def add(self, scan: Scan, advance: Callable[[int], None] = lambda points: None) -> None:
+        # All scans share one grid, so that a place held out is held out of every file that covers it.
+        self._corners.append(scan.corner)
+        shift = np.nan_to_num(scan.corner - self._corners[0]).clip(-(2**35), 2**35).round()
+        number = len(self._corners) - 1
         for region in scan.regions():
             points = region.points.compress(region.inside)
-            cores = points["pos"][:, :2].astype(np.int64) // CORE
-            self._buckets.add(cores, points, self._scans)
+            points["pos"][:, :2] += shift
+            cores = (points["pos"][:, :2] // CORE).astype(np.int64)
+            self._buckets.add(cores, points, number)
             order, starts = group(pack(cores))
             for rows in np.split(order, starts[1:]):
                 labels = self.labels[points["code"][rows]]
                 if labels.max() >= 0:
-                    core = self._scans, *cores[rows[0]].tolist()
+                    core = number, *cores[rows[0]].tolist()
                     self._counts[core] = np.bincount(labels[labels >= 0], minlength=self.labels.max() + 1)
                     self._relief[core] = points["heights"][rows, -2].clip(0, 20).mean()
             advance(len(region.sources))
-        self._scans += 1
 
     def hold_out(self) -> None:
         """Set aside about a tenth of the labelled area, in squares, with some of each class where it can spare any.
@@ -50,7 +55,7 @@ class TrainingSet:
         side = 2 if len(self._counts) >= 160 else 1
         squares = defaultdict(list)
         for scan, x, y in self._counts:
-            squares[scan, x // side, y // side].append((scan, x, y))
+            squares[x // side, y // side].append((scan, x, y))
         cores = list(squares.values())
         counts = np.array([sum(self._counts[core] for core in square) for square in cores])
         total, taken = counts.sum(0), np.zeros_like(counts[0])
@@ -67,6 +72,7 @@ class TrainingSet:
                 if wanted and (taken + counts[square] <= HELD_MOST * total).all():
                     self.held.update(cores[square])
                     taken += counts[square]
+        self._held_places = {core[1:] for core in self.held}
 
     @property
     def held_share(self) -> float:
@@ -107,9 +113,9 @@ class TrainingSet:
         wide, tall = STRETCH ** rng.uniform(-1, 1, 2)
         corner = spot[:2] - rng.uniform(0, CORE, 2)
         keys = _around(scan, corner)
-        points = self._buckets.get(key for key in keys if key not in self.held)
+        points = self._buckets.get(key for key in keys if key[1:] not in self._held_places)
         keep = rng.random(len(points)) < rng.uniform(0.3, 1.2)
-        keep |= within(points["pos"], spot, 1e-6)
+        keep |= within(points["pos"], spot, 1e-3)
         points = points.compress(keep)
         points["heights"] *= tall
         for _, columns in self.preparation.columns():

@@ -47,6 +47,7 @@ class Scan:
     Attributes:
         codes: (N,) uint8, the class code of every point in the file.
         usable: (N,) bool.
+        corner: (2,), in cells: the place on the map from which positions are counted.
         blank_fields: the preparation's fields that are zero at every usable point.
     """
 
@@ -85,7 +86,8 @@ class Scan:
                 self._buckets.add(records["xyz"][:, :2] // self._side, records)
             start += len(chunk)
             advance(len(chunk))
-        self.blank_fields = [name for name, columns in preparation.columns() if not recorded[columns].any()]
+        self.blank_fields = [n for n, columns in preparation.columns() if self.usable.any() > recorded[columns].any()]
+        self.corner = ((self._origin + reader.header.offsets / np.abs(reader.header.scales)) * self._step)[:2]
         if any((self._bounds(key)[1] > MAX_SPAN).any() for key in self._buckets.spans):
             raise PointDataError(reader.path, f"its points are over {MAX_SPAN * preparation.cell:,.0f} m apart")
 

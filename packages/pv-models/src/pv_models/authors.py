@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import warnings
 from collections import OrderedDict
 from pathlib import Path
 from types import SimpleNamespace
@@ -45,7 +46,7 @@ def read_state(path: Path) -> State:
         Unpickler=_Unpickler,
         load=lambda file, **options: _Unpickler(file, **options).load(),
     )
-    with path.open("rb") as file:
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # it misses our stand-ins' source
         # Given a zip that holds TorchScript, torch.load would hand it to the TorchScript interpreter.
         if torch.serialization._is_zipfile(file) and torch.serialization._is_torchscript_zip(
             torch._C.PyTorchFileReader(file)

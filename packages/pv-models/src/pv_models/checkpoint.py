@@ -43,7 +43,9 @@ def save_model(model: PVCNN, path: str | PathLike[str]) -> None:
         raise TypeError(f"save_model takes a network from create_model or load_model, not {type(model).__name__}")
     state = {key: tensor.detach().cpu().contiguous() for key, tensor in model.state_dict().items()}
     if cause := _mismatch(state, _skeleton(model.config)):
-        raise ValueError(f"cannot save this model, because {cause}; if it was optimized, save the original")
+        raise ValueError(
+            f"cannot save this model, because {cause}; save the original, not an optimized or altered copy"
+        )
     header = msgspec.json.encode(_Header(FORMAT_VERSION, "pvcnn", model.config, model.task)).decode()
     # One key, because safetensors writes several in an order that changes from run to run.
     metadata = {"pv3d": f'{header[:-1]},"crc32":{_checksum(header, state)}}}'}

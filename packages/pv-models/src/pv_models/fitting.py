@@ -65,5 +65,8 @@ def fit(model: nn.Module, data: TrainingSet, seed: int, progress: Callable[[int]
             barebones=True,
             plugins=[LightningEnvironment()],  # one process, also inside a cluster job
         )
-        trainer.fit(_Segmenter(model.train(), weights, progress), batches())
+        try:
+            trainer.fit(_Segmenter(model.train(), weights, progress), batches())
+        except SystemExit as stop:  # Lightning's answer to Ctrl-C
+            raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
     return trainer.global_step

@@ -23,6 +23,8 @@ def optimize(model: M, precision: Literal["float32", "bfloat16"] = "float32") ->
     for layer in list(fast.modules()):
         if isinstance(layer, Affine):
             layer.fold()
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0  # the network around it may be put in training mode
         if isinstance(layer, Dense) and precision == "bfloat16":
             layer.to(torch.bfloat16)
     return fast

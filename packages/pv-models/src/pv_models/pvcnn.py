@@ -28,7 +28,14 @@ class PVCNNConfig:
     se: bool = False
     normalize: bool = True
     depth: int = 2
+    kernel_size: int = 3
     devoxelize: Devoxelize = "trilinear"
+
+    def __post_init__(self) -> None:
+        if self.num_classes < 1 or self.in_channels < 0:
+            raise ValueError("num_classes must be positive, and in_channels not negative")
+        if not 0 < len(self.head) == len(self.dropout):
+            raise ValueError(f"head {self.head} needs at least one layer, and a rate in dropout for each")
 
     def scaled(self, width: float, resolution: float) -> "PVCNNConfig":
         def times(factor: float, *sizes: int) -> tuple[int, ...]:
@@ -87,7 +94,16 @@ class PVCNN(nn.Module):
         self.task: Task | None = None  # set by `pv3d train`, and saved with the weights
         widths = [3 + c.in_channels, *(channels for channels, _ in c.convs)]
         self.convs = nn.ModuleList(
-            PVConv(before, channels, r, se=c.se, normalize=c.normalize, depth=c.depth, devoxelize=c.devoxelize)
+            PVConv(
+                before,
+                channels,
+                r,
+                se=c.se,
+                normalize=c.normalize,
+                depth=c.depth,
+                kernel_size=c.kernel_size,
+                devoxelize=c.devoxelize,
+            )
             for before, (channels, r) in zip(widths, c.convs, strict=False)
         )
         self.point = _mlp(widths[-1], c.point)
@@ -117,18 +133,18 @@ class PVCNN(nn.Module):
         return self.logits(feat).to(dtype)
 
     def _check(self, feat: Tensor, category: Tensor | None, geometry: Geometry) -> None:
-        shape, clouds = (len(geometry.pos), self.config.in_channels), len(geometry.offsets) - 1
-        if feat.shape != shape or not feat.is_floating_point():
-            raise ValueError(
-                f"feat must be floats of shape {shape}, without the coordinates, "
-                f"not {feat.dtype} of shape {tuple(feat.shape)}"
-            )
+        pv_ops.check_features("feat, without the coordinates,", feat, len(geometry.pos), self.config.in_channels)
+        clouds = len(geometry.offsets) - 1
         if not feat.sum(dtype=torch.float32).isfinite():
             raise ValueError("feat has NaN or infinite values; fill them in or filter those points out")
         if not (count := self.config.categories):
             if category is not None:
                 raise ValueError("this model takes no category")
-        elif category is None or category.shape != (clouds,) or category.min() < 0 or category.max() >= count:
+        elif not (
+            isinstance(category, Tensor)
+            and (category.dtype, category.shape) == (torch.int64, (clouds,))
+            and 0 <= category.min() <= category.max() < count
+        ):
             raise ValueError(f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds")
 
 

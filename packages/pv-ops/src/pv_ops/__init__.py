@@ -1,6 +1,6 @@
 """Operators on ragged batches of points: geometry builds tables, and features flow through them."""
 
-from pv_ops._checks import check_points
+from pv_ops._checks import check_features, check_points
 from pv_ops.conv import linear, table_conv
 from pv_ops.gather import weighted_gather, weighted_scatter
 from pv_ops.norm import batch_norm
@@ -21,6 +21,7 @@ __all__ = [
     "Voxels",
     "batch_norm",
     "batch_offsets",
+    "check_features",
     "check_points",
     "cover",
     "devoxelize",

@@ -6,12 +6,15 @@ from torch import Tensor
 
 def check_shape(name: str, tensor: Tensor, *shape: int | None) -> None:
     """None stands for any size."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
     if tensor.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, tensor.shape, strict=True)):
         wanted = ", ".join("any" if n is None else str(n) for n in shape)
         raise ValueError(f"{name} must have shape ({wanted}), not {tuple(tensor.shape)}")
 
 
 def check_features(name: str, tensor: Tensor, *shape: int | None) -> None:
+    """Raise unless tensor holds floats in this shape, where None stands for any size."""
     check_shape(name, tensor, *shape)
     if not tensor.is_floating_point():
         raise TypeError(f"{name} must be floating point, not {tensor.dtype}")

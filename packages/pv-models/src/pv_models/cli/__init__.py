@@ -1,5 +1,6 @@
 """The `pv3d` command. Only its options live here: each job is imported when it runs, so help is instant."""
 
+import signal
 import sys
 import time
 from enum import StrEnum
@@ -151,6 +152,7 @@ def demo(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
     try:
         app()
     except (ValueError, OSError) as error:

@@ -16,6 +16,9 @@ def run(model_path: Path, data: list[Path], texts: list[str] | None, units: str 
     files = pv_data.find_scans(data)
     model, task = load_labeller(model_path)
     classes = pv_data.parse_classes(texts or ()) or task.classes
+    for label in classes:
+        if not any(own.codes[0] in label.codes for own in task.classes):
+            screen.say(f"The model writes no code of {label}, so that class scores 0.")
     moves, points = np.zeros((256, 256), np.int64), 0
     for path in files:
         with LasReader(path, units) as file:

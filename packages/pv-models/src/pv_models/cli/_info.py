@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pv_data import LasReader, code_name
+from pv_data import LasReader, PointDataError, code_name
 from pv_models.cli.screen import Report, Screen
 
 
 def run(path: Path, screen: Screen) -> Report:
+    if path.is_dir() and not (path / "model.safetensors").exists():
+        raise PointDataError(path, "is a folder without a model; name one file in it")
     report = _model(path) if path.is_dir() or path.suffix == ".safetensors" else _cloud(path, screen)
     for key, value in report.items():
         if key != "classes":

@@ -80,10 +80,10 @@ def label_file(
 def _targets(inputs: list[Path], out: Path) -> dict[Path, Path]:
     """Where each scan goes."""
     scans = pv_data.find_scans(inputs)
-    if inputs == scans[:1] and not out.is_dir():
+    if inputs == scans[:1] and out.suffix and not out.is_dir():
         targets = {scans[0]: out}
     elif out.is_file() or (out.suffix.lower() in SUFFIXES and not out.is_dir()):
-        raise PointDataError(out, "must be a folder, since the input is a folder or several files")
+        raise PointDataError(out, "must be a folder, or for one input file a new .las or .laz file")
     else:
         targets = {scan: out / scan.name for scan in scans}
     sources: dict[str, Path] = {}

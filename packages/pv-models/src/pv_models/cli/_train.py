@@ -55,6 +55,11 @@ class Options:
             raise ValueError("give --class or --ignore, not both: --class already leaves out every other code")
         create_model(self.model, width=self.width)
 
+    @property
+    def budget(self) -> float:
+        """In seconds."""
+        return math.inf if self.steps else 60 * (self.minutes or DEFAULT_MINUTES)
+
 
 def run(data: list[Path], out: Path, options: Options, screen: Screen, started: float) -> Report:
     check_new_folder(out)
@@ -80,7 +85,7 @@ def run(data: list[Path], out: Path, options: Options, screen: Screen, started: 
         save_model(model, out / RUN_MODEL)
         validation = _validate(model, task, blocks) if blocks.held else None
 
-    report = {
+    report: Report = {
         "model": str(out / RUN_MODEL),
         "files": list(map(str, files)),
         **task.describe(),
@@ -92,6 +97,8 @@ def run(data: list[Path], out: Path, options: Options, screen: Screen, started: 
     with pv_data.new_file(out / "report.json") as written:
         written.write(json.dumps(report, indent=2).encode())
     screen.say(f"Trained {steps:,} steps; {report['seconds']:.0f} s in all.")
+    if report["seconds"] > options.budget:
+        screen.say(f"That is over the {options.budget:g} s budget, which was too short to also prepare and validate.")
     if validation:
         screen.say("Scores on the thinned validation points:")
         screen.scores(validation)
@@ -130,6 +137,8 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
         raise PointDataError(Path(name), f"no labels to learn from: two classes are needed (codes found: {found})")
     preparation = survey.preparation()
     if options.block is not None:
+        if survey.density * asked.block**2 < 10:
+            raise ValueError(f"--block {asked.block:g} would hold under 10 points; try {preparation.block:g} (metres)")
         preparation = replace(preparation, block=asked.block)
     if options.fields is not None:
         preparation = replace(preparation, fields=asked.fields)
@@ -142,7 +151,6 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
 
 
 def _fit(model: PVCNN, blocks: TrainingSet, options: Options, screen: Screen, started: float) -> int:
-    budget = 60 * (options.minutes or DEFAULT_MINUTES)
     first = shown = 0.0
 
     def progress(steps: int) -> float:
@@ -153,8 +161,8 @@ def _fit(model: PVCNN, blocks: TrainingSet, options: Options, screen: Screen, st
         else:
             first = first or now  # the schedule starts after the first step, which may compile kernels
             # A validation block costs about half as much as a training block; the rest is for exiting.
-            reserve = 2 + len(blocks.held) / BLOCKS / 2 * (now - first) / steps
-            done = (now - first) / max(started + budget - reserve - first, LEAST_SHARE * budget)
+            reserve = 2 + len(blocks.held) / BLOCKS / 2 * (now - first) / max(steps - 1, 1)
+            done = (now - first) / max(started + options.budget - reserve - first, LEAST_SHARE * options.budget)
         advance(done - shown)
         shown = done
         return done

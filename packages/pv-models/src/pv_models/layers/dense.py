@@ -53,11 +53,14 @@ class Affine(nn.Module):
     @torch.no_grad()
     def fold(self) -> None:
         """Move the norm, with its running statistics, into weight and bias."""
-        if self.norm is not None:
-            scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
-            self.weight.mul_(scale)
-            self.bias.sub_(self.norm.running_mean).mul_(scale).add_(self.norm.bias)
-            self.norm = None
+        if self.norm is None or not isinstance(self.weight, nn.Parameter):  # a parametrization computes it
+            return
+        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
+        # New parameters, as another layer may share the old ones.
+        self.weight = nn.Parameter(self.weight * scale, requires_grad=False)
+        self.bias = nn.Parameter((self.bias - self.norm.running_mean) * scale + self.norm.bias, requires_grad=False)
+        del self.norm  # otherwise `load_state_dict` would accept unfolded weights, and drop their norm
+        self.norm = None
 
     def extra_repr(self) -> str:
         return f"{tuple(self.weight.shape)}, slope={self.slope}"

@@ -1,6 +1,6 @@
 """Point-voxel convolution (Liu, Tang, Lin and Han, 2019), computed only where the grid is not background."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from torch import Tensor, nn
 
@@ -95,12 +95,14 @@ class PVConv(nn.Module):
         return self.voxel_branch(feat, geometry) + self.point(feat)
 
     def voxel_branch(self, feat: Tensor, geometry: Geometry) -> Tensor:
+        first = cast(VoxelConv, self.voxel[0])
+        pv_ops.check_features("feat", feat, len(geometry.pos), first.weight.shape[1])
         grid = geometry.voxel_grid(self.resolution, self.normalize)
         whole = self.gate is not None or self.voxel[-1].takes_statistics
         layout = self.resolution, self.normalize, self.kernel_size, len(self.voxel), self.devoxelize, whole
         levels = geometry.build(build_levels, *layout)
 
-        difference = pv_ops.voxelize(feat.to(self.get_parameter("voxel.0.weight").dtype), grid)
+        difference = pv_ops.voxelize(feat.to(first.weight.dtype), grid)
         background = difference.new_zeros(len(levels[0].background.sizes), difference.shape[1])
         for conv, level in zip(self.voxel, levels, strict=True):
             voxels = conv(difference, background, level)

@@ -41,6 +41,8 @@ def table_conv(
         [[12.0], [20.0]]
     """
     check_shape("table", table, None, None)
+    if table.shape[1] == 0:
+        raise ValueError("table has no columns; it needs one for each tap of the kernel")
     check_features("weight", weight, table.shape[1], None, None)
     check_features("feat", feat, None, weight.shape[1])
     if check:

@@ -1,5 +1,6 @@
 """Batch normalisation with a fused activation, over rows that may each stand for many."""
 
+import torch
 from torch import Tensor
 
 from pv_ops._checks import check_features, check_shape
@@ -28,7 +29,6 @@ def batch_norm(
         The result (N, C), then the mean and the biased variance (C,), which carry no gradient.
 
     Example:
-        >>> import torch
         >>> feat, count = torch.tensor([[0.0], [4.0]]), torch.tensor([3, 1])
         >>> _, mean, var = batch_norm(feat, torch.ones(1), torch.zeros(1), count)
         >>> mean.item(), var.item()
@@ -39,7 +39,8 @@ def batch_norm(
     check_features("bias", bias, feat.shape[1])
     if len(feat) == 0:
         raise ValueError("feat has no rows to take statistics from")
-    count = feat.new_ones(len(feat)) if count is None else count.detach().to(feat.dtype)
+    wide = torch.promote_types(feat.dtype, torch.float32)  # half precision cannot count this far
+    count = feat.new_ones(len(feat), dtype=wide) if count is None else count.detach().to(wide)
     check_shape("count", count, len(feat))
     run = load_backend(__name__, backend, feat, weight, bias, count).batch_norm
     return run(feat, weight, bias, count / count.sum(), eps, slope)

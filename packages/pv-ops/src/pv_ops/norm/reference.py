@@ -11,4 +11,4 @@ def batch_norm(
     mean = (mass[:, None] * feat).sum(0)
     var = (mass[:, None] * (feat - mean).square()).sum(0)  # E[x^2] - mean^2 would lose float32
     out = F.leaky_relu((feat - mean) * (var + eps).rsqrt() * weight + bias, slope)
-    return out, mean.detach(), var.detach()
+    return out.to(feat.dtype), mean.detach().to(feat.dtype), var.detach().to(feat.dtype)
