@@ -1,5 +1,7 @@
 """The `pv3d` command. Only its options live here: each job is imported when it runs, so help is instant."""
 
+import atexit
+import gc
 import signal
 import sys
 import time
@@ -153,6 +155,9 @@ def demo(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+    # Importing torch makes so many objects that searching them for garbage costs a second, at start and at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (ValueError, OSError) as error:

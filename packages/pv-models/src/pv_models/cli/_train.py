@@ -161,7 +161,7 @@ def _fit(model: PVCNN, blocks: TrainingSet, options: Options, screen: Screen, st
         else:
             first = first or now  # the schedule starts after the first step, which may compile kernels
             # A validation block costs about half as much as a training block; the rest is for exiting.
-            reserve = 2 + len(blocks.held) / BLOCKS / 2 * (now - first) / max(steps - 1, 1)
+            reserve = 3 + len(blocks.held) / BLOCKS / 2 * (now - first) / max(steps - 1, 1)
             done = (now - first) / max(started + options.budget - reserve - first, LEAST_SHARE * options.budget)
         advance(done - shown)
         shown = done
