@@ -82,6 +82,7 @@ class MakesFolder:
         return os.mkdir, (str(self.path),)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize("preset", ["s3dis", "shapenet"])
 def test_authors_checkpoints_load_and_run_no_code(tmp_path, monkeypatch, preset, zipped):

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import warnings
 from collections import OrderedDict
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,6 +37,12 @@ class _Unpickler(pickle.Unpickler):
             return lambda data, start, size, stride, *_: _rebuild_tensor_v2(data, start, size, stride, False, {})
         return OrderedDict if (module, name) == ("collections", "OrderedDict") else type("Inert", (_Inert,), {})
 
+    def load(self) -> Any:
+        # The older format also saves the source of module classes, which torch would compare and write to a file.
+        resolve = getattr(self, "persistent_load", _Inert)  # torch sets none for the file header
+        self.persistent_load = lambda key: key[1] if key[0] == "module" else resolve(key)  # type: ignore[method-assign]
+        return super().load()
+
 
 def read_state(path: Path) -> State:
     """The tensors under "model", named as in the authors' current code."""
@@ -46,7 +51,7 @@ def read_state(path: Path) -> State:
         Unpickler=_Unpickler,
         load=lambda file, **options: _Unpickler(file, **options).load(),
     )
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # it misses our stand-ins' source
+    with path.open("rb") as file:
         # Given a zip that holds TorchScript, torch.load would hand it to the TorchScript interpreter.
         if torch.serialization._is_zipfile(file) and torch.serialization._is_torchscript_zip(
             torch._C.PyTorchFileReader(file)

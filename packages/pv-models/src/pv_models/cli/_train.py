@@ -27,7 +27,7 @@ from pv_models.task import Task
 try:
     from pv_models.fitting import BLOCKS, fit
 except ModuleNotFoundError as error:
-    raise ValueError("training needs Lightning: pip install 'pv-models[train]'") from error
+    raise ValueError("training needs Lightning: pip install lightning") from error
 
 DEFAULT_MINUTES = 10.0
 LEAST_SHARE = 0.25  # of the budget goes to training, however long the files take to read
