@@ -2,7 +2,8 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,12 @@ class Buckets:
 
     def close(self) -> None:
         self._file.close()
+
+
+def keys_between(low: np.ndarray, high: np.ndarray, *prefix: int) -> Iterator[Key]:
+    """(*prefix, *cell) for each cell from low to high, both included."""
+    spans = (range(int(a), int(b) + 1) for a, b in zip(low, high, strict=True))
+    return ((*prefix, *cell) for cell in product(*spans))
 
 
 def pack(cells: np.ndarray) -> np.ndarray:

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
 
 import numpy as np
 
 from pv_data.blocks import BLOCK, CORE, MARGIN, Block, Preparation, cut_block, within
-from pv_data.buckets import Buckets, Key, group, pack
+from pv_data.buckets import Buckets, Key, group, keys_between, pack
 from pv_data.classes import LabelClass, class_table
 from pv_data.scan import Scan
 
@@ -132,5 +131,4 @@ class TrainingSet:
 
 def _around(scan: int, corner: np.ndarray) -> Iterator[Key]:
     """The cores that the block around a core at corner overlaps."""
-    spans = (range(int((c - MARGIN) // CORE), int((c + CORE + MARGIN) // CORE) + 1) for c in corner)
-    return product([scan], *spans)
+    return keys_between((corner - MARGIN) // CORE, (corner + CORE + MARGIN) // CORE, scan)

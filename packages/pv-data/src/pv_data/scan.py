@@ -1,14 +1,14 @@
 """One file, sorted into buckets and handed out region by region, thinned and with its heights."""
 
-from collections.abc import Callable, Iterator
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from pv_data import heights
 from pv_data.blocks import CORE, MARGIN, RELIEF, Block, Preparation, cut_block, within
-from pv_data.buckets import Buckets, group, pack
+from pv_data.buckets import Buckets, group, keys_between, pack
 from pv_data.classes import is_usable
 from pv_data.errors import PointDataError
 from pv_data.io import LasReader
@@ -86,7 +86,8 @@ class Scan:
                 self._buckets.add(records["xyz"][:, :2] // self._side, records)
             start += len(chunk)
             advance(len(chunk))
-        self.blank_fields = [n for n, columns in preparation.columns() if self.usable.any() > recorded[columns].any()]
+        blank = [name for name, columns in preparation.columns() if not recorded[columns].any()]
+        self.blank_fields = blank if self.usable.any() else []
         self.corner = ((self._origin + reader.header.offsets / np.abs(reader.header.scales)) * self._step)[:2]
         if any((self._bounds(key)[1] > MAX_SPAN).any() for key in self._buckets.spans):
             raise PointDataError(reader.path, f"its points are over {MAX_SPAN * preparation.cell:,.0f} m apart")
@@ -95,7 +96,7 @@ class Scan:
         """Regions that together hold each usable point once."""
         touched: set[tuple[int, ...]] = set()
         for key in self._buckets.spans:
-            touched.update(_between(*(self._bounds(key).clip(0) // REGION)))
+            touched.update(keys_between(*(self._bounds(key).clip(0) // REGION)))
         for region in sorted(touched):
             if found := self._region(np.array(region) * REGION):
                 yield found
@@ -117,7 +118,7 @@ class Scan:
             return x * side + y
 
         box = np.stack([corner - HALO, corner + REGION + HALO]) / self._step[:2] + self._origin[:2]
-        for key in _between(*((box + np.array([[-1], [1]])).clip(-(2**31), 2**31) // self._side)):
+        for key in keys_between(*((box + np.array([[-1], [1]])).clip(-(2**31), 2**31) // self._side)):
             if key in self._buckets.spans:  # one at a time: the halo's points are never all in memory
                 records = self._buckets.get([key])
                 pos = self._position(records)
@@ -152,8 +153,14 @@ def check_readable(reader: LasReader, preparation: Preparation) -> None:
         raise PointDataError(reader.path, f"unusable scale {reader.header.scales.tolist()}")
 
 
-def _between(low: np.ndarray, high: np.ndarray) -> Iterator[tuple[int, ...]]:
-    return product(*(range(int(a), int(b) + 1) for a, b in zip(low, high, strict=True)))
+def count_points(paths: Iterable[Path], preparation: Preparation, units: str | None = None) -> int:
+    """The points in all the files, from their headers. Raises as `check_readable` does, before any long work."""
+    points = 0
+    for path in paths:
+        with LasReader(path, units) as reader:
+            check_readable(reader, preparation)
+            points += reader.points
+    return points
 
 
 def _thin(pos: np.ndarray, corner: np.ndarray, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 import pv_data
 from pv_data import LasReader, PointDataError
-from pv_data.scan import check_readable
+from pv_data.scan import count_points
 from pv_models.cli._predict import label_file, load_labeller
 from pv_models.cli.screen import Report, Screen
 from pv_models.metrics import count_pairs, score
@@ -19,11 +19,7 @@ def run(model_path: Path, data: list[Path], texts: list[str] | None, units: str 
     for label in classes:
         if not any(own.codes[0] in label.codes for own in task.classes):
             screen.say(f"The model writes no code of {label}, so that class scores 0.")
-    moves, points = np.zeros((256, 256), np.int64), 0
-    for path in files:
-        with LasReader(path, units) as file:
-            check_readable(file, task.preparation)
-            points += file.points
+    moves, points = np.zeros((256, 256), np.int64), count_points(files, task.preparation, units)
     with screen.bar("Labelling", points) as advance:
         for path in files:
             with LasReader(path, units) as file:

@@ -14,7 +14,7 @@ import torch
 import pv_data
 from pv_data import LasReader, PointDataError, Scan, TrainingSet
 from pv_data.files import naming
-from pv_data.scan import check_readable
+from pv_data.scan import count_points
 from pv_models.checkpoint import RUN_MODEL, save_model
 from pv_models.cli.screen import Report, Screen
 from pv_models.inference import optimize
@@ -120,11 +120,7 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
     ignore = [code for text in options.ignore or () for code in pv_data.parse_codes(text)]
     named = (options.fields or "").lower().replace(",", " ").replace("color", "colour").split()
     asked = pv_data.Preparation(1 if options.block is None else options.block, tuple(n for n in named if n != "none"))
-    points = 0
-    for path in files:
-        with LasReader(path, options.units) as file:
-            check_readable(file, asked)
-            points += file.points
+    points = count_points(files, asked, options.units)
     with screen.bar("Reading", points) as advance:
         survey = pv_data.survey_files(files, options.units, advance)
 
