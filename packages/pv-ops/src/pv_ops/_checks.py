@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pv_ops._dispatch import register
+
 
 def check_shape(name: str, tensor: Tensor, *shape: int | None) -> None:
     """None stands for any size."""
@@ -32,6 +34,30 @@ def check_index(name: str, index: Tensor, low: int, high: int) -> None:
 def check_sorted(name: str, index: Tensor) -> None:
     if (index[1:] < index[:-1]).any():
         raise ValueError(f"{name} must be sorted, with each cloud's points together")
+
+
+def _checked(index: Tensor, name: str, low: int, high: int, rule: str) -> Tensor:
+    check_index(name, index, low, high)
+    if rule == "sorted":
+        check_sorted(name, index)
+    if rule == "distinct":
+        ordered = index.sort(0).values
+        if ((ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0)).any():
+            raise ValueError(f"a column of {name} names the same row twice, which no convolution does")
+    return index.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+
+
+def checked_index(index: Tensor, name: str, low: int, high: int, rule: str) -> Tensor:
+    return index.new_empty(index.shape, dtype=torch.int32)
+
+
+# An operator of its own, so that compiled graphs keep the check without breaking at it.
+_checked_index = register(checked_index, _checked)
+
+
+def as_index(name: str, index: Tensor, low: int, high: int, check: bool, rule: str = "") -> Tensor:
+    """index as int32. If `check`, it must lie in [low, high), and be "sorted" or "distinct" in each column."""
+    return _checked_index(index, name, low, high, rule) if check else index.int()
 
 
 def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:

@@ -1,26 +1,72 @@
-"""Choose the module that runs an operator."""
+"""Choose the module that runs an operator, and present operators to torch."""
 
+from collections.abc import Callable
+from functools import cache, wraps
 from importlib import import_module
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
 
-Backend = Literal["auto", "reference", "numba"]
+from pv_ops.profiling import F, reports
+
+Backend = Literal["auto", "reference", "numba", "scatter", "spconv"]
+
+
+def choose(backend: Backend, *tensors: Tensor | None, extra: Backend | None = None) -> Backend:
+    """The backend for these tensors. One asked for by name runs or raises; `extra` is an optional one that applies."""
+    if backend == "reference" or backend == extra:
+        return backend
+    if backend not in ("auto", "numba"):
+        names = ", ".join(repr(name) for name in ("auto", "reference", "numba", extra) if name)
+        raise ValueError(f"backend must be one of {names}, not {backend!r}")
+    for tensor in tensors:
+        if tensor is not None and (not tensor.is_cpu or tensor.dtype == torch.float64):
+            if backend == "numba":
+                raise ValueError("the numba backend takes CPU tensors of at most 32-bit floats; use backend='auto'")
+            return "reference"
+    return "numba"
+
+
+@cache
+def _module(package: str, backend: Backend) -> ModuleType:
+    try:
+        return import_module(f"{package}.{'reference' if backend == 'reference' else '_' + backend}")
+    except ModuleNotFoundError as error:
+        if backend in ("scatter", "spconv"):
+            raise ImportError(f"the {backend} backend needs {error.name}; install pv-ops[{backend}]") from error
+        raise
 
 
 def load_backend(package: str, backend: Backend, *tensors: Tensor | None) -> ModuleType:
-    """The backend of `package` for these tensors, imported on first use. One asked for by name runs or raises."""
-    fits_numba = all(
-        t.device.type == "cpu" and (t.dtype == torch.float32 or not t.is_floating_point())
-        for t in tensors
-        if t is not None
-    )
-    if backend == "reference" or (backend == "auto" and not fits_numba):
-        return import_module(f"{package}.reference")
-    if backend not in ("auto", "numba"):
-        raise ValueError(f"backend must be 'auto', 'reference' or 'numba', not {backend!r}")
-    if not fits_numba:
-        raise ValueError("the numba backend takes float32 tensors on the CPU; use backend='auto'")
-    return import_module(f"{package}._numba")
+    """The backend of `package` for these tensors, imported on first use."""
+    return _module(package, choose(backend, *tensors))
+
+
+def geometry(function: F) -> F:
+    """Mark a function that builds tables. Their sizes depend on the data, so `torch.compile` runs it as it is."""
+
+    @wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        # Not as a decorator, which would import the compiler, and add seconds to every start.
+        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
+
+    return reports("irregular")(cast(F, run))
+
+
+def register(shapes: F, run: Callable[..., Any]) -> F:
+    """Define torch.ops.pv_ops.<name of shapes>. `shapes` gives the signature, and returns empty outputs."""
+    name = f"pv_ops::{shapes.__name__}"
+    # The lower-level calls, because `torch.library.custom_op` imports the compiler too.
+    torch.library.define(name, torch.library.infer_schema(shapes, mutates_args=()), tags=torch.Tag.pt2_compliant_tag)
+    torch.library.impl(name, "default", run)
+    torch.library.register_fake(name, shapes)
+    torch.library.register_autocast(name, "cpu", torch.float32)
+    return getattr(torch.ops.pv_ops, shapes.__name__).default
+
+
+def kernel(shapes: F) -> F:
+    """Register an operator whose last argument names a backend, which has a function of the same name."""
+    package = shapes.__module__.rpartition(".")[0]
+    return register(shapes, lambda *args: getattr(_module(package, args[-1]), shapes.__name__)(*args[:-1]))

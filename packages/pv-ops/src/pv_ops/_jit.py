@@ -19,6 +19,13 @@ def jit(function: Callable[..., Any], parallel: bool = False) -> Callable[..., A
         return numba.njit(function, **options)
 
 
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A contiguous array, which shares the tensor's memory if it can. Half precision becomes float32."""
+    if tensor.dtype in (torch.bfloat16, torch.float16):
+        tensor = tensor.float()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
+
+
 class Kernel:
     """A function `kernel(parts, ...)` that shares out its work with `for part in prange(parts)`.
 
@@ -34,7 +41,7 @@ class Kernel:
         self.serial = jit(twin)
 
     def __call__(self, *args: Any) -> None:
-        arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in args]
+        arrays = [as_array(a) if isinstance(a, Tensor) else a for a in args]
         threads = torch.get_num_threads()
         parts = min(threads, numba.config.NUMBA_NUM_THREADS)
         if parts == 1:

@@ -2,10 +2,13 @@
 
 from torch import Tensor
 
-from pv_ops._checks import check_features, check_index, check_shape
-from pv_ops._dispatch import Backend, load_backend
+from pv_ops._checks import as_index, check_features, check_shape
+from pv_ops._dispatch import Backend, choose
+from pv_ops.gather import _ops, reference
+from pv_ops.profiling import reports
 
 
+@reports("irregular")
 def weighted_gather(
     feat: Tensor, index: Tensor, weight: Tensor, *, check: bool = True, backend: Backend = "auto"
 ) -> Tensor:
@@ -27,10 +30,13 @@ def weighted_gather(
         [[3.0]]
     """
     check_features("feat", feat, None, None)
-    index, weight = _terms(feat, index, weight, None, len(feat), check)
-    return load_backend(__name__, backend, feat, index).weighted_gather(feat, index, weight)
+    index, weight = _terms(index, weight, None, len(feat), check)
+    if (backend := choose(backend, feat, index)) == "reference":
+        return reference.weighted_gather(feat, index, weight.to(feat.dtype))
+    return _ops.weighted_gather(feat, index, weight.float(), backend)
 
 
+@reports("irregular")
 def weighted_scatter(
     feat: Tensor, index: Tensor, weight: Tensor, rows: int, *, check: bool = True, backend: Backend = "auto"
 ) -> Tensor:
@@ -46,15 +52,13 @@ def weighted_scatter(
         (rows, C), dtype of feat. On the CPU, the same bits on every run.
     """
     check_features("feat", feat, None, None)
-    index, weight = _terms(feat, index, weight, len(feat), rows, check)
-    return load_backend(__name__, backend, feat, index).weighted_scatter(feat, index, weight, rows)
+    index, weight = _terms(index, weight, len(feat), rows, check)
+    if (backend := choose(backend, feat, index)) == "reference":
+        return reference.weighted_scatter(feat, index, weight.to(feat.dtype), rows)
+    return _ops.weighted_scatter(feat, index, weight.float(), rows, backend)
 
 
-def _terms(
-    feat: Tensor, index: Tensor, weight: Tensor, length: int | None, rows: int, check: bool
-) -> tuple[Tensor, Tensor]:
+def _terms(index: Tensor, weight: Tensor, length: int | None, rows: int, check: bool) -> tuple[Tensor, Tensor]:
     check_shape("index", index, length, None)
     check_shape("weight", weight, *index.shape)
-    if check:
-        check_index("index", index, -1, rows)
-    return index.int(), weight.detach().to(feat.dtype)
+    return as_index("index", index, -1, rows, check), weight.detach()
