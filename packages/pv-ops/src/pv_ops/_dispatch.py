@@ -39,9 +39,9 @@ def _module(package: str, backend: Backend) -> ModuleType:
         raise
 
 
-def load_backend(package: str, backend: Backend, *tensors: Tensor | None) -> ModuleType:
+def load_backend(package: str, backend: Backend, *tensors: Tensor | None, extra: Backend | None = None) -> ModuleType:
     """The backend of `package` for these tensors, imported on first use."""
-    return _module(package, choose(backend, *tensors))
+    return _module(package, choose(backend, *tensors, extra=extra))
 
 
 def geometry(function: F) -> F:

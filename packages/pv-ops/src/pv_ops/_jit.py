@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from types import FunctionType
 from typing import Any
 
@@ -17,6 +18,11 @@ def jit(function: Callable[..., Any], parallel: bool = False) -> Callable[..., A
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # no folder is writable for the cache
         return numba.njit(function, **options)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a small part of a kernel, which is compiled with its caller."""
+    return numba.njit(function, inline="always")
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -61,7 +67,5 @@ def share(size: int, part: int, parts: int) -> tuple[Any, Any]:
 
 def empty(*shape: int, dtype: type = np.float32) -> Tensor:
     """A tensor aligned to cache lines. NumPy asks for huge pages, which saves most page faults."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return torch.from_numpy(raw[start : start + size].view(dtype).reshape(shape))
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return torch.from_numpy(np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw)) % 64))

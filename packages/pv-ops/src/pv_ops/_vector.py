@@ -96,6 +96,33 @@ def where_positive(context: Any, test: Any, yes: Any, no: Any) -> Any:
     return _vector(_vector, _vector, _vector), generate
 
 
+@intrinsic
+def nonzero_bits(context: Any, value: Any) -> Any:
+    """An integer with bit i set unless lane i is zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.fcmp_unordered("!=", args[0], _FLOATS(None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_vector), generate
+
+
+@intrinsic
+def bfloat16_pair(context: Any, high: Any, low: Any) -> Any:
+    """Both rounded to bfloat16, in the two halves of each lane. With zeros for low, that is high, rounded."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def rounded(value: Any) -> Any:  # to the nearest, halves to even
+            bits = builder.bitcast(value, _INTS)
+            odd = builder.and_(builder.lshr(bits, _INTS(16)), _INTS(1))
+            bits = builder.lshr(builder.add(bits, builder.add(odd, _INTS(0x7FFF))), _INTS(16))
+            return builder.select(builder.fcmp_unordered("uno", value, value), _INTS(0x7FC0), bits)
+
+        return builder.bitcast(builder.or_(builder.shl(rounded(args[0]), _INTS(16)), rounded(args[1])), _FLOATS)
+
+    return _vector(_vector, _vector), generate
+
+
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(context: Any, a: Any, b: Any) -> Any:

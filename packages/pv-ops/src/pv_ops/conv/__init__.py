@@ -1,14 +1,19 @@
 """Matrix products with fused bias and activation: over a neighbour table, or row by row."""
 
 from collections.abc import Sequence
+from typing import Literal
 
-import torch
 from torch import Tensor
 
-from pv_ops._checks import check_features, check_index, check_shape
-from pv_ops._dispatch import Backend, load_backend
+from pv_ops._checks import as_index, check_features, check_shape
+from pv_ops._dispatch import Backend, choose, load_backend
+from pv_ops.conv import _ops, reference
+from pv_ops.profiling import reports
+
+Precision = Literal["float32", "bfloat16"]
 
 
+@reports("computation")
 def table_conv(
     feat: Tensor,
     weight: Tensor,
@@ -17,6 +22,7 @@ def table_conv(
     *,
     group: Tensor | None = None,
     slope: float = 1.0,
+    precision: Precision = "float32",
     check: bool = True,
     backend: Backend = "auto",
 ) -> Tensor:
@@ -30,12 +36,14 @@ def table_conv(
         bias: (Cout,), or (G, Cout) together with group.
         group: (M,) integers in [0, G): which bias each output row takes.
         slope: of the activation below zero, from 0 (ReLU) to 1 (none).
+        precision: "bfloat16" rounds feat and weight to it. Sums and the result keep their own precision.
         check: False skips the checks of table and group, for ones known to be right.
 
     Returns:
         (M, Cout). On the CPU a row's bits depend neither on other rows nor on the thread count.
 
     Example:
+        >>> import torch
         >>> feat, weight = torch.tensor([[1.0], [2.0]]), torch.tensor([[[10.0]], [[1.0]]])
         >>> table_conv(feat, weight, torch.tensor([[0, 1], [1, -1]])).tolist()
         [[12.0], [20.0]]
@@ -45,16 +53,16 @@ def table_conv(
         raise ValueError("table has no columns; it needs one for each tap of the kernel")
     check_features("weight", weight, table.shape[1], None, None)
     check_features("feat", feat, None, weight.shape[1])
-    if check:
-        check_index("table", table, -1, len(feat))
-        ordered = table.sort(0).values
-        if ((ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0)).any():
-            raise ValueError("a column of table names the same row twice, which no convolution does")
-    bias, group = _epilogue(weight, bias, group, slope, len(table), check)
-    run = load_backend(__name__, backend, feat, weight, table, bias, group).table_conv
-    return run(feat, weight, table.int(), bias, group, float(slope))
+    table = as_index("table", table, -1, feat.shape[0], check, "distinct")
+    bias, group = _epilogue(weight, bias, group, slope, table.shape[0], check)
+    if (backend := choose(backend, feat, weight, table, bias, group, extra="spconv")) == "numba":
+        return _ops.product([feat], table, weight, bias, group, slope, _rounds(precision), backend)
+    if _rounds(precision):
+        feat, weight = reference.rounded(feat), reference.rounded(weight)
+    return load_backend(__name__, backend, extra="spconv").table_conv(feat, weight, table, bias, group, slope)
 
 
+@reports("computation")
 def linear(
     feat: Tensor | Sequence[Tensor],
     weight: Tensor,
@@ -62,6 +70,7 @@ def linear(
     *,
     group: Tensor | None = None,
     slope: float = 1.0,
+    precision: Precision = "float32",
     check: bool = True,
     backend: Backend = "auto",
 ) -> Tensor:
@@ -72,12 +81,22 @@ def linear(
         weight: (Cin, Cout).
     """
     feats = [feat] if isinstance(feat, Tensor) else list(feat)
-    for part in feats:
-        check_features("feat", part, len(feats[0]), None)
+    check_features("feat", feats[0], None, None)
+    for part in feats[1:]:
+        check_features("feat", part, feats[0].shape[0], None)
     check_features("weight", weight, sum(part.shape[1] for part in feats), None)
-    bias, group = _epilogue(weight, bias, group, slope, len(feats[0]), check)
-    run = load_backend(__name__, backend, *feats, weight, bias, group).linear
-    return run(feats, weight, bias, group, float(slope))
+    bias, group = _epilogue(weight, bias, group, slope, feats[0].shape[0], check)
+    if (backend := choose(backend, *feats, weight, bias, group)) == "numba":
+        return _ops.product(feats, None, weight, bias, group, slope, _rounds(precision), backend)
+    if _rounds(precision):
+        feats, weight = [reference.rounded(part) for part in feats], reference.rounded(weight)
+    return reference.linear(feats, weight, bias, group, slope)
+
+
+def _rounds(precision: Precision) -> bool:
+    if precision not in ("float32", "bfloat16"):
+        raise ValueError(f"precision must be 'float32' or 'bfloat16', not {precision!r}")
+    return precision == "bfloat16"
 
 
 def _epilogue(
@@ -94,6 +113,6 @@ def _epilogue(
         return bias[None], None
     check_features("bias", bias, None, channels)
     check_shape("group", group, rows)
-    if check:
-        check_index("group", group, 0, len(bias))
-    return bias, group.to(torch.int32)
+    if rows and not bias.shape[0]:
+        raise ValueError("bias has no rows for group to name")
+    return bias, as_index("group", group, 0, bias.shape[0], check)

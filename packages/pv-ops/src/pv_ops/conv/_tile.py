@@ -1,4 +1,8 @@
-"""The register tile under every matrix product, written as LLVM vector code for this processor."""
+"""The register tiles under every matrix product, written as LLVM vector code for this processor.
+
+Both compute d[r] = leaky_relu(c[r] + sum over k of a[r, k] * b[k], slope), adding in the order of k, and so give
+the same bits. All operands are addresses, and all steps are in bytes.
+"""
 
 from typing import Any
 
@@ -10,51 +14,127 @@ from numba.extending import intrinsic
 
 from pv_ops._vector import broadcast
 
-_features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 # As many sums as fit in the vector registers: 16 of AVX-512's 32, 12 of AVX2's 16, 24 of Neon's 32.
-ROWS, COLUMNS = (8, 32) if "+avx512f" in _features else (6, 16)
+# A single row needs 8 registers of sums to hide the latency of a multiply-add.
+ROWS, COLUMNS, WIDE = (8, 32, 128) if "+avx512f" in _features else (6, 16, 64)
+# Two bfloat16 products per lane in one instruction. Only AMD's processors, which SSE4a marks, issue it at full rate.
+PAIRS = "+avx512bf16" in _features and "+sse4a" in _features
+
+_WORD, _FLOAT = ir.IntType(64), ir.FloatType()
+
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _add_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{total.type.count}f32", left, right, total)
+
+
+def _add_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    halves = [builder.bitcast(value, ir.VectorType(_BFloat(), 32)) for value in (left, right)]
+    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total, *halves)
+
+
+def _at(builder: Any, kind: Any, address: Any, *shifts: Any) -> Any:
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    for shift in shifts:
+        pointer = builder.gep(pointer, [_WORD(shift) if isinstance(shift, int) else shift])
+    return builder.bitcast(pointer, kind.as_pointer())
+
+
+class _Sums:
+    """Rows of sums in registers, 16 floats at a time. c and d are lists of their addresses."""
+
+    vector = ir.VectorType(_FLOAT, 16)
+
+    def __init__(self, builder: Any, rows: int, columns: int, c: Any, shift: Any) -> None:
+        self.builder, self.rows, self.shift, self.offsets = builder, range(rows), shift, range(0, 4 * columns, 64)
+        self.sums = {key: cgutils.alloca_once_value(builder, builder.load(at, align=4)) for key, at in self._places(c)}
+
+    def _places(self, addresses: Any) -> Any:
+        for r in self.rows:
+            row = self.builder.load(_at(self.builder, _WORD, addresses, 8 * r))
+            for offset in self.offsets:
+                yield (r, offset), _at(self.builder, self.vector, row, self.shift, offset)
+
+    def add(self, k: Any, a: Any, a_row: Any, a_step: Any, b: Any, operation: Any) -> None:
+        builder = self.builder
+        along, down = builder.mul(k, a_step), builder.mul(k, _WORD(4 * WIDE))
+        right = [builder.load(_at(builder, self.vector, b, down, offset), align=4) for offset in self.offsets]
+        for r in self.rows:
+            left = broadcast(builder, builder.load(_at(builder, _FLOAT, a, builder.mul(a_row, _WORD(r)), along)))
+            for offset, part in zip(self.offsets, right, strict=True):
+                total = self.sums[r, offset]
+                builder.store(operation(builder, builder.load(total), left, part), total)
+
+    def store(self, d: Any, slope: Any) -> None:
+        builder = self.builder
+        with builder.if_else(builder.fcmp_ordered("==", slope, _FLOAT(1))) as branches:
+            for branch, activate in zip(branches, (False, True), strict=True):
+                with branch:
+                    for key, at in self._places(d):
+                        value = builder.load(self.sums[key])
+                        if activate:
+                            scaled = builder.fmul(value, broadcast(builder, slope))
+                            value = builder.select(builder.fcmp_ordered(">", value, scaled), value, scaled)
+                        builder.store(value, at, align=4)
+
+
+def _dense_tile(operation: Any) -> Any:
+    @intrinsic
+    def tile(
+        context: Any, a: Any, a_row: Any, a_step: Any, b: Any, depth: Any, c: Any, d: Any, shift: Any, slope: Any
+    ) -> Any:
+        """ROWS rows of COLUMNS floats, over k < depth. The rows of b are WIDE floats apart.
+
+        Rows of sums may lie anywhere: c and d are lists of addresses, to which `shift` is added.
+        """
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            a, a_row, a_step, b, depth, c, d, shift, slope = args
+            sums = _Sums(builder, ROWS, COLUMNS, c, shift)
+            with cgutils.for_range(builder, depth) as loop:
+                sums.add(loop.index, a, a_row, a_step, b, operation)
+            sums.store(d, slope)
+
+        return types.void(*[types.int64] * 8, types.float32), generate
+
+    return tile
+
+
+dense_tile = _dense_tile(_add_product)
+paired_tile = _dense_tile(_add_pairs) if PAIRS else dense_tile
 
 
 @intrinsic
-def tile(
-    context: Any, rows: Any, pitch: Any, a_step: Any, b: Any, b_step: Any, depth: Any, shift: Any, slope: Any
-) -> Any:
-    """d[r] = leaky_relu(c[r] + sum over k < depth of a[r, k] * b[k], slope), for ROWS rows of COLUMNS floats.
-
-    Rows may lie anywhere: `rows` is the address of three lists of ROWS addresses, `pitch` bytes apart.
-    a[r, k] is k * a_step bytes past its address, c[r] and d[r] are `shift` bytes past theirs,
-    and b[k] is at b + k * b_step.
-    """
+def sparse_tile(context: Any, a: Any, a_step: Any, b: Any, mask: Any, c: Any, d: Any, shift: Any, slope: Any) -> Any:
+    """One row of WIDE floats, over the k whose bit is set in mask."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        rows, pitch, a_step, b, b_step, depth, shift, slope = args
-        word, scalar = ir.IntType(64), ir.FloatType()
-        vector = ir.VectorType(scalar, COLUMNS)
-        fma = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{COLUMNS}f32"
-        )
-
-        def pointer(kind: Any, address: Any, shift: Any) -> Any:
-            start = builder.inttoptr(address, ir.IntType(8).as_pointer())
-            return builder.bitcast(builder.gep(start, [shift]), kind.as_pointer())
-
-        def addresses(which: int) -> list[Any]:
-            start = builder.add(rows, builder.mul(pitch, word(which)))
-            return [builder.load(pointer(word, start, word(8 * r))) for r in range(ROWS)]
-
-        a = addresses(0)
-        sums = [cgutils.alloca_once_value(builder, vector([0.0] * COLUMNS)) for _ in a]
-        with cgutils.for_range(builder, depth) as loop:
-            right = builder.load(pointer(vector, b, builder.mul(loop.index, b_step)), align=4)
-            for row, total in zip(a, sums, strict=True):
-                value = builder.load(pointer(scalar, row, builder.mul(loop.index, a_step)))
-                left = broadcast(builder, value, COLUMNS)
-                builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-        slope = broadcast(builder, slope, COLUMNS)
-        for c, d, total in zip(addresses(1), addresses(2), sums, strict=True):
-            value = builder.fadd(builder.load(pointer(vector, c, shift), align=4), builder.load(total))
-            scaled = builder.fmul(value, slope)
-            value = builder.select(builder.fcmp_ordered(">", value, scaled), value, scaled)
-            builder.store(value, pointer(vector, d, shift), align=4)
+        a, a_step, b, mask, c, d, shift, slope = args
+        sums, rest = _Sums(builder, 1, WIDE, c, shift), cgutils.alloca_once_value(builder, mask)
+        body, end = builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(cgutils.is_not_null(builder, mask), body, end)
+        builder.position_at_end(body)
+        bits = builder.load(rest)
+        sums.add(builder.cttz(bits, cgutils.true_bit), a, _WORD(0), a_step, b, _add_product)
+        builder.store(bits := builder.and_(bits, builder.sub(bits, _WORD(1))), rest)
+        builder.cbranch(cgutils.is_not_null(builder, bits), body, end)
+        builder.position_at_end(end)
+        sums.store(d, slope)
 
     return types.void(*[types.int64] * 7, types.float32), generate

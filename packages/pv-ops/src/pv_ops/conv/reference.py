@@ -17,5 +17,10 @@ def linear(feats: list[Tensor], weight: Tensor, bias: Tensor, group: Tensor | No
     return _finish(torch.cat(feats, 1) @ weight, bias, group, slope)
 
 
+def rounded(operand: Tensor) -> Tensor:
+    """The nearest bfloat16 values, in the operand's own dtype. Gradients pass unchanged."""
+    return operand + (operand.bfloat16().to(operand.dtype) - operand).detach()
+
+
 def _finish(out: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
     return F.leaky_relu(out + (bias if group is None else bias[group]), slope)
