@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 import torch
 from torch import nn
 
-from pv_models.layers.dense import Affine, Dense
+from pv_models.layers.dense import Affine
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -15,7 +15,7 @@ def optimize(model: M, precision: Literal["float32", "bfloat16"] = "float32") ->
     """A frozen copy with batch norm folded into the weights and activations fused, called like the original.
 
     Any module will do: our layers inside it are tuned, and the rest is only put in eval mode.
-    "bfloat16" casts the point layers, and pays only on processors with bfloat16 instructions.
+    "bfloat16" rounds the operands of their products, which pays only on processors with instructions for it.
     """
     if precision not in ("float32", "bfloat16"):
         raise ValueError(f"precision must be 'float32' or 'bfloat16', not {precision!r}")
@@ -23,8 +23,7 @@ def optimize(model: M, precision: Literal["float32", "bfloat16"] = "float32") ->
     for layer in list(fast.modules()):
         if isinstance(layer, Affine):
             layer.fold()
+            layer.precision = precision
         if isinstance(layer, nn.Dropout):
             layer.p = 0  # the network around it may be put in training mode
-        if isinstance(layer, Dense) and precision == "bfloat16":
-            layer.to(torch.bfloat16)
     return fast

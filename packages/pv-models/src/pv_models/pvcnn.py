@@ -1,6 +1,9 @@
 """PVCNN for labelling points (Liu, Tang, Lin and Han, 2019)."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import torch
@@ -13,6 +16,8 @@ from pv_models.layers.pvconv import Devoxelize
 
 if TYPE_CHECKING:
     from pv_models.task import Task
+
+PIECE_FLOATS = 3 * 2**20  # what the wide layers hold at once in an optimized network
 
 
 @dataclass(frozen=True)
@@ -119,18 +124,64 @@ class PVCNN(nn.Module):
         self._check(feat, category, geometry)
         dtype = feat.dtype
         feat = torch.cat([pos.to(dtype), feat], 1)
-        skips = []
-        for conv in self.convs:
-            skips.append(feat := conv(pos, feat, geometry=geometry))
-        for layer in self.point:
-            skips.append(feat := layer(feat))
+        skips = [feat := conv(pos, feat, geometry=geometry) for conv in self.convs]
+        batch, offsets = geometry.batch, geometry.offsets
+        del geometry  # frees its tables
+        if not self._folded or len(pos) <= self._piece:
+            return self._classify(skips, feat, batch, offsets, category).to(dtype)
 
-        cloud = self.cloud(pv_ops.segment_max(feat, geometry.offsets, check=False))
-        if category is not None:
-            cloud = torch.cat([cloud, F.one_hot(category, self.config.categories).to(cloud)], 1)
-        for i, (layer, dropout) in enumerate(zip(self.head, self.dropout, strict=True)):
-            feat = dropout(layer(feat) if i else layer(skips, cloud, geometry.batch))
-        return self.logits(feat).to(dtype)
+        # The wide layers see a few clouds at a time, so that their outputs never leave the cache.
+        logits = feat.new_empty(len(pos), self.config.num_classes, dtype=dtype)
+        for clouds, rows in _runs(offsets.tolist(), self._piece):
+            logits[rows] = self._classify(
+                [skip[rows] for skip in skips],
+                feat[rows],
+                batch[rows] - clouds.start,
+                offsets[clouds.start : clouds.stop + 1] - rows.start,
+                None if category is None else category[clouds],
+            )
+        return logits
+
+    @property
+    def _folded(self) -> bool:
+        """Whether `optimize` has been here, so that the layers after the convolutions treat each row alone."""
+        return all(layer.norm is None for layer in (*self.point, *self.cloud, *self.head))
+
+    @property
+    def _piece(self) -> int:
+        return PIECE_FLOATS // (sum(self.config.point) + self.config.head[0]) + 1
+
+    def _classify(
+        self, skips: list[Tensor], feat: Tensor, batch: Tensor, offsets: Tensor, category: Tensor | None
+    ) -> Tensor:
+        first, *rest = self.head
+        if not self._folded or len(feat) <= self._piece:
+            wide = _outputs(self.point, feat)
+            cloud = self._describe(pv_ops.segment_max(wide[-1], offsets, check=False), category)
+            pieces = iter([first([*skips, *wide[1:]], cloud, batch)])
+        else:
+            # One large cloud. Each piece's share of the first head layer is kept until the maximum is known.
+            shares, peaks = [], []
+            for *own, part in zip(*(t.tensor_split(-(-len(feat) // self._piece)) for t in (*skips, feat)), strict=True):
+                wide = _outputs(self.point, part)
+                peaks.append(pv_ops.segment_max(wide[-1], offsets.clamp_max(len(part)), check=False))
+                shares.append(first([*own, *wide[1:]], alone=True))
+            bias = first.cloud_bias(self._describe(torch.stack(peaks).amax(0), category))
+            pieces = (share.add_(bias).relu_() for share in shares)
+        del wide
+        logits = []
+        for feat in pieces:
+            for dropout, layer in zip(self.dropout, (*rest, self.logits), strict=True):
+                feat = layer(dropout(feat))
+            logits.append(feat)
+        return torch.cat(logits) if len(logits) > 1 else logits[0]
+
+    def _describe(self, peak: Tensor, category: Tensor | None) -> Tensor:
+        """What the head knows of each cloud."""
+        cloud = self.cloud(peak)
+        if category is None:
+            return cloud
+        return torch.cat([cloud, F.one_hot(category, self.config.categories).to(cloud)], 1)
 
     def _check(self, feat: Tensor, category: Tensor | None, geometry: Geometry) -> None:
         pv_ops.check_features("feat, without the coordinates,", feat, len(geometry.pos), self.config.in_channels)
@@ -146,6 +197,20 @@ class PVCNN(nn.Module):
             and 0 <= category.min() <= category.max() < count
         ):
             raise ValueError(f"this model needs category=, an int64 in [0, {count}) for each of {clouds} clouds")
+
+
+def _outputs(mlp: nn.Sequential, feat: Tensor) -> list[Tensor]:
+    """feat, then what each layer makes of it."""
+    return list(accumulate(mlp, lambda before, layer: layer(before), initial=feat))
+
+
+def _runs(offsets: list[int], size: int) -> Iterator[tuple[slice, slice]]:
+    """Consecutive clouds and their rows: at most `size` rows, or else one cloud."""
+    first = 0
+    while first < len(offsets) - 1:
+        last = max(bisect_right(offsets, offsets[first] + size) - 1, first + 1)
+        yield slice(first, last), slice(offsets[first], offsets[last])
+        first = last
 
 
 def _mlp(in_channels: int, widths: tuple[int, ...]) -> nn.Sequential:

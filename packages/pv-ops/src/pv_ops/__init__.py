@@ -1,7 +1,7 @@
 """Operators on ragged batches of points: geometry builds tables, and features flow through them."""
 
 from pv_ops._checks import check_features, check_points
-from pv_ops.conv import linear, table_conv
+from pv_ops.conv import Precision, linear, table_conv
 from pv_ops.gather import weighted_gather, weighted_scatter
 from pv_ops.norm import batch_norm
 from pv_ops.segment import batch_offsets, segment_max
@@ -17,6 +17,7 @@ from pv_ops.voxel import (
 )
 
 __all__ = [
+    "Precision",
     "VoxelGrid",
     "Voxels",
     "batch_norm",

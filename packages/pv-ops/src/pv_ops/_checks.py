@@ -10,9 +10,13 @@ def check_shape(name: str, tensor: Tensor, *shape: int | None) -> None:
     """None stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
-    if tensor.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, tensor.shape, strict=True)):
+    actual = tensor.shape
+    fits = len(actual) == len(shape)
+    for n, m in zip(shape, actual, strict=False):
+        fits = fits and (n is None or n == m)
+    if not fits:
         wanted = ", ".join("any" if n is None else str(n) for n in shape)
-        raise ValueError(f"{name} must have shape ({wanted}), not {tuple(tensor.shape)}")
+        raise ValueError(f"{name} must have shape ({wanted}), not {tuple(actual)}")
 
 
 def check_features(name: str, tensor: Tensor, *shape: int | None) -> None:

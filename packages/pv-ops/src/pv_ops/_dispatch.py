@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from pv_ops.profiling import F, reports
 
@@ -63,7 +64,19 @@ def register(shapes: F, run: Callable[..., Any]) -> F:
     torch.library.impl(name, "default", run)
     torch.library.register_fake(name, shapes)
     torch.library.register_autocast(name, "cpu", torch.float32)
-    return getattr(torch.ops.pv_ops, shapes.__name__).default
+    operator = getattr(torch.ops.pv_ops, shapes.__name__).default
+    # On a small cloud, torch's dispatcher takes as long as the kernels.
+    return cast(F, lambda *args: (operator if _is_observed(args) else run)(*args))
+
+
+def _is_observed(args: tuple[Any, ...]) -> bool:
+    """Whether torch has anything to do with this call: tracing it, casting for it or recording its gradient."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+        return True
+    if is_in_torch_dispatch_mode():
+        return True
+    tensors = (item for arg in args for item in (arg if type(arg) is list else (arg,)) if isinstance(item, Tensor))
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def kernel(shapes: F) -> F:

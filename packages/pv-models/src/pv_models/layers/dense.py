@@ -41,24 +41,33 @@ class Affine(nn.Module):
         self.bias = nn.Parameter(torch.empty(shape[-1]).uniform_(-bound, bound))
         self.norm = None if eps is None else RowNorm(shape[-1], eps)
         self.slope = slope
+        self.precision: pv_ops.Precision = "float32"
 
     @property
-    def fused_slope(self) -> float:
-        """The activation that the product applies itself: none while a norm comes between."""
-        return self.slope if self.norm is None else 1.0
+    def takes_statistics(self) -> bool:
+        return self.norm is not None and self.norm.training
+
+    def operands(self) -> tuple[Tensor, Tensor, float]:
+        """Weight, bias and slope for the product. It does the whole layer's work, unless `takes_statistics`."""
+        norm = self.norm
+        if norm is None:
+            return self.weight, self.bias, self.slope
+        if norm.training:
+            return self.weight, self.bias, 1.0
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        return self.weight * scale, (self.bias - norm.running_mean) * scale + norm.bias, self.slope
 
     def finish(self, out: Tensor, count: Tensor | None = None) -> Tensor:
-        return out if self.norm is None else self.norm(out.to(self.weight.dtype), self.slope, count)
+        norm = self.norm
+        return norm(out.to(self.weight.dtype), self.slope, count) if norm is not None and norm.training else out
 
     @torch.no_grad()
     def fold(self) -> None:
-        """Move the norm, with its running statistics, into weight and bias."""
+        """Move the norm, which must be in eval mode, into weight and bias for good."""
         if self.norm is None or not isinstance(self.weight, nn.Parameter):  # a parametrization computes it
             return
-        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
         # New parameters, as another layer may share the old ones.
-        self.weight = nn.Parameter(self.weight * scale, requires_grad=False)
-        self.bias = nn.Parameter((self.bias - self.norm.running_mean) * scale + self.norm.bias, requires_grad=False)
+        self.weight, self.bias = (nn.Parameter(part, requires_grad=False) for part in self.operands()[:2])
         del self.norm  # otherwise `load_state_dict` would accept unfolded weights, and drop their norm
         self.norm = None
 
@@ -73,17 +82,27 @@ class Dense(Affine):
         super().__init__((in_channels, out_channels), slope=1.0 if last else 0.0, eps=None if last else 1e-5)
 
     def forward(
-        self, feat: Tensor | Sequence[Tensor], cloud: Tensor | None = None, batch: Tensor | None = None
+        self,
+        feat: Tensor | Sequence[Tensor],
+        cloud: Tensor | None = None,
+        batch: Tensor | None = None,
+        *,
+        alone: bool = False,
     ) -> Tensor:
         """Map feat (N, C), or several that act as if joined along the channels.
 
         cloud (B, C) supplies the last input channels, the same for all points of a cloud in batch (N,).
-        It becomes a bias per cloud, and is never repeated for each point.
+        It becomes a bias per cloud, and is never repeated for each point. While it is not yet known,
+        `alone` gives feat's share of the product, to which `cloud_bias` and the activation remain to be applied.
         """
-        weight: Tensor = self.weight
-        bias: Tensor = self.bias
+        weight, bias, slope = self.operands()
         feats = [part.to(weight.dtype) for part in ([feat] if isinstance(feat, Tensor) else feat)]
+        if alone:
+            return pv_ops.linear(feats, weight[: sum(part.shape[1] for part in feats)], precision=self.precision)
         if cloud is not None:
-            weight, cloud_weight = weight.split([len(weight) - cloud.shape[1], cloud.shape[1]])
-            bias = pv_ops.linear(cloud.to(weight.dtype), cloud_weight, bias)
-        return self.finish(pv_ops.linear(feats, weight, bias, group=batch, slope=self.fused_slope))
+            weight, bias = weight[: len(weight) - cloud.shape[1]], self.cloud_bias(cloud)
+        return self.finish(pv_ops.linear(feats, weight, bias, group=batch, slope=slope, precision=self.precision))
+
+    def cloud_bias(self, cloud: Tensor) -> Tensor:
+        weight, bias, _ = self.operands()
+        return pv_ops.linear(cloud.to(weight.dtype), weight[len(weight) - cloud.shape[1] :], bias)

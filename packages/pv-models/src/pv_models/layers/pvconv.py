@@ -1,5 +1,6 @@
 """Point-voxel convolution (Liu, Tang, Lin and Han, 2019), computed only where the grid is not background."""
 
+from functools import partial
 from typing import Literal, cast
 
 from torch import Tensor, nn
@@ -18,17 +19,16 @@ class VoxelConv(Affine):
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int) -> None:
         super().__init__((kernel_size**3, in_channels, out_channels), slope=0.1, eps=1e-4)
 
-    def forward(self, difference: Tensor, background: Tensor, level: Level) -> Tensor:
-        # Convolution is linear, so the background's response serves as a bias for each kind of voxel.
-        bias = pv_ops.table_conv(background, self.weight, level.background.table, self.bias, check=False)
-        out = pv_ops.table_conv(
-            difference, self.weight, level.table, bias, group=level.kind, slope=self.fused_slope, check=False
-        )
+    def forward(self, difference: Tensor, background: Tensor | None, level: Level) -> Tensor:
+        """A background of None is zero, as in the grid that points have filled."""
+        weight, bias, slope = self.operands()
+        convolve = partial(pv_ops.table_conv, weight=weight, precision=self.precision, check=False)
+        if background is not None:
+            # Convolution is linear, so the background's response serves as a bias for each kind of voxel.
+            bias = convolve(background, table=level.background.table, bias=bias)
+        kind = None if background is None else level.kind
+        out = convolve(difference, table=level.table, bias=bias, group=kind, slope=slope)
         return self.finish(out, level.count if self.takes_statistics else None)
-
-    @property
-    def takes_statistics(self) -> bool:
-        return self.norm is not None and self.norm.training
 
 
 class PVConv(nn.Module):
@@ -92,7 +92,7 @@ class PVConv(nn.Module):
         A `Geometry` of pos and batch, if given, takes their place and shares its tables with other layers.
         """
         geometry = geometry or Geometry(pos, batch)
-        return self.voxel_branch(feat, geometry) + self.point(feat)
+        return self.voxel_branch(feat, geometry).add_(self.point(feat))
 
     def voxel_branch(self, feat: Tensor, geometry: Geometry) -> Tensor:
         first = cast(VoxelConv, self.voxel[0])
@@ -102,8 +102,7 @@ class PVConv(nn.Module):
         layout = self.resolution, self.normalize, self.kernel_size, len(self.voxel), self.devoxelize, whole
         levels = geometry.build(build_levels, *layout)
 
-        difference = pv_ops.voxelize(feat.to(first.weight.dtype), grid)
-        background = difference.new_zeros(len(levels[0].background.sizes), difference.shape[1])
+        difference, background = pv_ops.voxelize(feat.to(first.weight.dtype), grid), None
         for conv, level in zip(self.voxel, levels, strict=True):
             voxels = conv(difference, background, level)
             if level is not levels[-1]:
