@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.extending import intrinsic
 from torch import Tensor
 
 
@@ -63,6 +64,35 @@ class Kernel:
 def share(size: int, part: int, parts: int) -> tuple[Any, Any]:
     """Start and end of one of `parts` equal shares of range(size)."""
     return size * np.int64(part) // parts, size * (np.int64(part) + 1) // parts
+
+
+@jit
+def make_queues(tasks: int, parts: int) -> np.ndarray:
+    """A share of the tasks for each thread to `claim` from, each on its own cache line."""
+    queues = np.empty((parts, 8), np.int64)
+    for part in range(parts):
+        queues[part, 0], queues[part, 1] = share(tasks, part, parts)
+    return queues
+
+
+@intrinsic
+def _increment(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = args[0].type
+        return builder.atomic_rmw("add", builder.inttoptr(args[0], word.as_pointer()), word(1), "monotonic")
+
+    return numba.int64(numba.int64), generate
+
+
+@jit
+def claim(queues: np.ndarray, part: int) -> int:
+    """The next task, or -1. A thread that has done its own share helps the others, as cores differ in speed."""
+    for turn in range(len(queues)):
+        queue = queues[(part + turn) % len(queues)]
+        task = _increment(np.int64(queue.ctypes.data))
+        if task < queue[1]:
+            return task
+    return -1
 
 
 def empty(*shape: int, dtype: type = np.float32) -> Tensor:

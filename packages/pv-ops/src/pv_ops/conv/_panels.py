@@ -6,7 +6,9 @@ Both are first copied together. That gathers, joins and pads them, and keeps the
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import carray, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pv_ops._jit import inline, jit
@@ -24,6 +26,20 @@ def _floats_at(context: Any, address: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(types.float32)(types.int64), generate
+
+
+@intrinsic
+def _prefetch(context: Any, address: Any) -> Any:
+    """Start moving DEPTH floats into the second-level cache. Any address will do, since nothing is read."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, flag = builder.inttoptr(args[0], cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, 4 * DEPTH, 64):
+            builder.call(prefetch, [builder.gep(pointer, [flag(line)]), flag(0), flag(2), flag(1)])
+
+    return types.void(types.int64), generate
 
 
 @inline
@@ -56,6 +72,15 @@ def stage(inputs: np.ndarray, picks: np.ndarray, count: int, low: int, high: int
             for c in range(start, end, LANES):
                 store(out, r, first - low + c, load(feat, n, c))
         first += feat.shape[1]
+
+
+@jit
+def locate(inputs: np.ndarray, row: int, channel: int) -> tuple[int, int]:
+    """The address of a channel of the joined inputs, and the step to the next row."""
+    i = 0
+    while channel >= inputs[i, 2]:
+        i, channel = i + 1, channel - inputs[i, 2]
+    return inputs[i, 0] + 4 * (row * inputs[i, 2] + channel), 4 * inputs[i, 2]
 
 
 @jit
@@ -99,14 +124,22 @@ def multiply(
     slope: np.float32,
     sparse: bool,
     paired: bool,
+    ahead: tuple[int, int],
 ) -> None:
-    """Add left (count, depth) times panel (depth, width) to the sums. The tiles explain left and sums."""
+    """Add left (count, depth) times panel (depth, width) to the sums. The tiles explain left and sums.
+
+    Meanwhile, fetch the rows for the next step, which start at ahead[0] and are ahead[1] apart, unless that is 0.
+    """
     (a, a_row, a_step), (count, depth, width), (c, d, shift) = left, shape, sums
     if sparse and width == WIDE:
         for r in range(count):
+            if ahead[1]:
+                _prefetch(ahead[0] + r * ahead[1])
             sparse_tile(a + r * a_row, a_step, panel, masks[np.uint64(r)], c + 8 * r, d + 8 * r, shift, slope)
         return
     for r in range(0, count, ROWS):
+        for row in range(r, r + ROWS if ahead[1] else r):
+            _prefetch(ahead[0] + row * ahead[1])
         for j in range(0, 4 * width, 4 * COLUMNS):
             if PAIRS and paired:
                 paired_tile(a + r * a_row, a_row, a_step, panel + j, depth, c + 8 * r, d + 8 * r, shift + j, slope)

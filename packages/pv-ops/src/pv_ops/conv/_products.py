@@ -6,12 +6,13 @@ A table without columns stands for the identity, so a linear layer is a convolut
 import numpy as np
 from numba import prange
 
-from pv_ops._jit import Kernel, inline, jit, share
+from pv_ops._jit import Kernel, claim, inline, jit, make_queues, share
 from pv_ops._vector import LANES, load, splat, store, where_positive
 from pv_ops.conv._panels import (
     DEPTH,
     address,
     is_sparse,
+    locate,
     mask_rows,
     multiply,
     round_up,
@@ -43,10 +44,11 @@ def _share_of_product(
     slope: np.float32,
     rounded: bool,
     out: np.ndarray,
-    starts: range,
     size: int,
+    queues: np.ndarray,
+    part: int,
 ) -> None:
-    """Compute `size` rows of out from each of the starts."""
+    """Compute blocks of `size` rows of out, while there are any left."""
     taps, channels = max(table.shape[1], 1), len(weight) // max(table.shape[1], 1)
     paired = PAIRS and rounded
     step = 2 * DEPTH if paired else DEPTH
@@ -59,8 +61,11 @@ def _share_of_product(
     picks, masks, spare = lists[PICKS], lists[MASKS], address(sums) + size * sums.strides[0]
     sums[size] = 0
 
-    for start in starts:
-        end = min(start + size, len(out))
+    while True:
+        block = claim(queues, part)
+        if block < 0:
+            return
+        start, end = block * size, min((block + 1) * size, len(out))
         for low in range(0, out.shape[1], BLOCK_COLUMNS):
             high = min(low + BLOCK_COLUMNS, out.shape[1])
             for m in range(start, end):
@@ -90,6 +95,7 @@ def _share_of_product(
                     sparse = high - low >= WIDE and not paired and is_sparse(left, count, depth)
                     if sparse:
                         mask_rows(left, count, depth, masks)
+                    ahead = locate(inputs, start, first + depth) if first + depth < channels else locate(inputs, end, 0)
                     last = direct and first + depth == channels
                     source = address(lists) + lists.strides[0] * (BIAS if direct and first == 0 else SUMS)
                     target = address(lists) + lists.strides[0] * (OUT if last else SUMS)
@@ -111,6 +117,7 @@ def _share_of_product(
                             slope if last else np.float32(1),
                             sparse,
                             paired,
+                            ahead if column == low and table.shape[1] == 0 else (0, 0),
                         )
 
             for m in range(start, start if direct else end):
@@ -132,11 +139,10 @@ def product(
     out: np.ndarray,
 ) -> None:
     """out (M, Cout), from a table (M, K), weight (K * Cin, Cout) and bias (G, Cout)."""
-    blocks = round_up(-(-len(out) // BLOCK_ROWS), parts)
-    size = round_up(-(-len(out) // blocks), ROWS)
+    size = round_up(-(-len(out) // round_up(-(-len(out) // BLOCK_ROWS), parts)), ROWS)
+    queues = make_queues(-(-len(out) // size), parts)
     for part in prange(parts):
-        starts = range(np.int64(part) * size, len(out), parts * size)
-        _share_of_product(inputs, table, weight, bias, group, slope, rounded, out, starts, size)
+        _share_of_product(inputs, table, weight, bias, group, slope, rounded, out, size, queues, np.int64(part))
 
 
 @jit
@@ -179,6 +185,7 @@ def _add_outer_products(
                 np.float32(1),
                 sparse,
                 False,
+                (0, 0),
             )
         count = 0
 
@@ -190,9 +197,12 @@ def weight_product(
     """Add to out (S, K, Cin, Cout) the gradient from each of S shares of the rows, `step` input channels a task."""
     splits, taps, channels, _ = out.shape
     pieces = -(-channels // step)
+    queues = make_queues(splits * taps * pieces, parts)
     for part in prange(parts):
-        for task in range(np.int64(part), splits * taps * pieces, parts):
-            split, tap, low = task % splits, task // splits // pieces, task // splits % pieces * step
+        task = claim(queues, np.int64(part))
+        while task >= 0:
+            split, tap, low = task // pieces // taps, task // pieces % taps, task % pieces * step
             start, end = share(len(grad), split, splits)
             high = min(low + step, channels)
             _add_outer_products(inputs, table, tap, low, high, grad, range(start, end), out[split, tap, low:high])
+            task = claim(queues, np.int64(part))
