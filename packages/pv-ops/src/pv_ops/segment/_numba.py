@@ -1,35 +1,235 @@
+"""Segment reductions on the CPU.
+
+Threads share out the rows. A long segment is cut into pieces, counted from its start, whose results are merged
+in pairs. That keeps every thread busy on a single segment, keeps sums accurate, and fixes their order.
+"""
+
+from typing import Any
+
 import numpy as np
-from numba import prange
+from llvmlite import ir
+from numba import prange, types
+from numba.extending import intrinsic
 from torch import Tensor
 
 from pv_ops._jit import Kernel, empty, jit, share
+from pv_ops._vector import LANES, broadcast, load, splat, store
+
+SUM, MEAN, MAX, ARGMAX = range(4)
+PIECE = 128  # rows
+_NO_INDEX = np.empty((0, 0), np.float32)
+
+
+@intrinsic
+def _larger(context: Any, best: Any, value: Any) -> Any:
+    """The maximum, or NaN if either is."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        best, value = args
+        larger = builder.select(builder.fcmp_ordered(">", value, best), value, best)
+        return builder.select(builder.fcmp_unordered("uno", value, value), value, larger)
+
+    return best(best, value), generate
+
+
+@intrinsic
+def _where_beaten(context: Any, best: Any, value: Any, yes: Any, no: Any) -> Any:
+    """yes where value is larger than best, or the first NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        best, value, yes, no = args
+        beaten = builder.and_(builder.fcmp_unordered(">", value, best), builder.fcmp_ordered("ord", best, best))
+        return builder.select(beaten, yes, no)
+
+    return best(best, value, yes, no), generate
+
+
+@intrinsic
+def _divide(context: Any, value: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fdiv(args[0], broadcast(builder, builder.sitofp(args[1], ir.FloatType())))
+
+    return value(value, count), generate
+
+
+@intrinsic
+def _bits(context: Any, row: Any) -> Any:
+    """The float with the bits of an int32, so that row numbers can travel in vectors."""
+    return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(args[0], ir.FloatType())
 
 
 @jit
-def _keep_larger(values: np.ndarray, row: np.int32, best: np.ndarray, rows: np.ndarray) -> None:
-    for c in range(len(values)):
-        larger = (values[c] > best[c]) | np.isnan(values[c])
-        best[c] = values[c] if larger else best[c]
-        rows[c] = row if larger else rows[c]
+def _span(offsets: np.ndarray, segment: int, rows: int) -> tuple[int, int]:
+    """Within [0, rows], whatever the offsets hold."""
+    start = min(max(offsets[segment], 0), rows)
+    return start, min(max(offsets[segment + 1], start), rows)
+
+
+@jit
+def _first_from(offsets: np.ndarray, row: int) -> int:
+    """The first segment that starts at or after row."""
+    low, high = 0, len(offsets) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if offsets[middle] < row else (low, middle)
+    return low
+
+
+@jit
+def _reduce_rows(
+    mode: int, feat: np.ndarray, start: int, end: int, tile: int, out: np.ndarray, index: np.ndarray, at: int
+) -> None:
+    """Reduce feat[start:end] into out[at], `tile` rows at a time in registers."""
+    low = start
+    while low < end:
+        high = min(low + tile, end)
+        for c in range(0, feat.shape[1], LANES):
+            if mode <= MEAN:
+                value = load(feat, low, c)
+                for n in range(low + 1, high):
+                    value = value + load(feat, n, c)
+                if low > start:
+                    value = value + load(out, at, c)
+            elif mode == MAX:
+                value = load(out, at, c) if low > start else splat(-np.inf)
+                for n in range(low, high):
+                    value = _larger(value, load(feat, n, c))
+            else:
+                value = load(out, at, c) if low > start else splat(-np.inf)
+                row = load(index, at, c) if low > start else splat(_bits(start))
+                for n in range(low, high):
+                    other = load(feat, n, c)
+                    value, row = _larger(value, other), _where_beaten(value, other, splat(_bits(n)), row)
+                store(index, at, c, row)
+            store(out, at, c, value)
+        low = high
+
+
+@jit
+def _reduce_share(
+    mode: int,
+    feat: np.ndarray,
+    offsets: np.ndarray,
+    low: int,
+    high: int,
+    pieces: np.ndarray,
+    piece_index: np.ndarray,
+    out: np.ndarray,
+    index: np.ndarray,
+) -> None:
+    """Reduce the short segments, and the pieces of long ones, that start in rows low to high."""
+    tile, first = max(512 // max(feat.shape[1], 1), 8), _first_from(offsets, low)
+    for segment in range(max(first - 1, 0), _first_from(offsets, high)):
+        start, end = _span(offsets, segment, len(feat))
+        if end - start > PIECE:
+            for piece in range(max(low - start + PIECE - 1, 0) // PIECE, (min(end, high) - start + PIECE - 1) // PIECE):
+                n = start + piece * PIECE
+                _reduce_rows(mode, feat, n, min(n + PIECE, end), tile, pieces, piece_index, 2 * start // PIECE + piece)
+        elif segment >= first:
+            _reduce_rows(mode, feat, start, end, tile, out, index, segment)
+            for c in range(0, feat.shape[1] if mode == MEAN or start == end else 0, LANES):
+                store(out, segment, c, _divide(load(out, segment, c), end - start) if end > start else splat(0))
+                if mode == ARGMAX:
+                    store(index, segment, c, splat(_bits(-1)))
+
+
+@jit
+def _merge(
+    mode: int,
+    rows: int,
+    offsets: np.ndarray,
+    pieces: np.ndarray,
+    piece_index: np.ndarray,
+    out: np.ndarray,
+    index: np.ndarray,
+) -> None:
+    """Finish the long segments."""
+    for segment in range(len(out) if rows > PIECE else 0):
+        start, end = _span(offsets, segment, rows)
+        if end - start <= PIECE:
+            continue
+        first, count, step = 2 * start // PIECE, (end - start + PIECE - 1) // PIECE, 1
+        while step < count:
+            for i in range(first, first + count - step, 2 * step):
+                for c in range(0, pieces.shape[1], LANES):
+                    a, b = load(pieces, i, c), load(pieces, i + step, c)
+                    store(pieces, i, c, a + b if mode <= MEAN else _larger(a, b))
+                    if mode == ARGMAX:
+                        row = _where_beaten(a, b, load(piece_index, i + step, c), load(piece_index, i, c))
+                        store(piece_index, i, c, row)
+            step *= 2
+        for c in range(0, out.shape[1], LANES):
+            value = load(pieces, first, c)
+            store(out, segment, c, _divide(value, end - start) if mode == MEAN else value)
+            if mode == ARGMAX:
+                store(index, segment, c, load(piece_index, first, c))
 
 
 @Kernel
-def _argmax(parts: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
-    # Threads share out the channels, which keeps them all busy on a single cloud.
+def _reduce(parts: int, mode: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndarray, index: np.ndarray) -> None:
+    # A long segment's pieces lie from 2 * start // PIECE on, where they cannot reach those of the next.
+    slots = 2 * len(feat) // PIECE + 1
+    pieces = np.empty((slots, feat.shape[1]), np.float32)
+    piece_index = np.empty((slots if mode == ARGMAX else 0, feat.shape[1]), np.float32)
     for part in prange(parts):
-        low, high = share(feat.shape[1], part, parts)
-        best, rows = np.empty(high - low, np.float32), np.empty(high - low, np.int32)
-        for segment in range(len(out)):
-            start, end = offsets[segment], offsets[segment + 1]
-            for c in range(high - low):
-                best[c], rows[c] = -np.inf, start if end > start else 0
-            for n in range(start, end):
-                _keep_larger(feat[n, low:high], np.int32(n), best, rows)
-            for c in range(high - low):
-                out[segment, low + c] = rows[c]
+        low, high = share(len(feat) + 1, part, parts)
+        _reduce_share(mode, feat, offsets, low, high, pieces, piece_index, out, index)
+    _merge(mode, len(feat), offsets, pieces, piece_index, out, index)
 
 
-def segment_argmax(feat: Tensor, offsets: Tensor) -> Tensor:
-    out = empty(len(offsets) - 1, feat.shape[1], dtype=np.int32)
-    _argmax(feat, offsets, out)
-    return out
+@Kernel
+def _spread(parts: int, feat: np.ndarray, offsets: np.ndarray, mean: bool, out: np.ndarray) -> None:
+    for part in prange(parts):
+        low, high = share(len(out), part, parts)
+        segment = _first_from(offsets, low) - 1
+        for n in range(low, high):
+            while segment < len(feat) and offsets[segment + 1] <= n:
+                segment += 1
+            for c in range(0, out.shape[1], LANES):
+                value = splat(0)
+                if 0 <= segment < len(feat):
+                    value = load(feat, segment, c)
+                    if mean:
+                        value = _divide(value, offsets[segment + 1] - offsets[segment])
+                store(out, n, c, value)
+
+
+@Kernel
+def _place(parts: int, feat: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    for part in prange(parts):
+        start, end = share(len(feat), part, parts)
+        for segment in range(start, end):
+            for c in range(feat.shape[1]):
+                if np.uint32(index[segment, c]) < len(out):
+                    out[np.uint32(index[segment, c]), c] = feat[segment, c]
+
+
+def _run(mode: int, feat: Tensor, offsets: Tensor, index: np.ndarray = _NO_INDEX) -> Tensor:
+    out = empty(offsets.shape[0] - 1, feat.shape[1])
+    _reduce(mode, feat, offsets, out, index)
+    return out.to(feat.dtype)
+
+
+def segment_sum(feat: Tensor, offsets: Tensor, mean: bool) -> Tensor:
+    return _run(MEAN if mean else SUM, feat, offsets)
+
+
+def segment_spread(feat: Tensor, offsets: Tensor, rows: int, mean: bool) -> Tensor:
+    out = empty(rows, feat.shape[1])
+    _spread(feat, offsets, mean, out)
+    return out.to(feat.dtype)
+
+
+def segment_max(feat: Tensor, offsets: Tensor) -> Tensor:
+    return _run(MAX, feat, offsets)
+
+
+def segment_argmax(feat: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    index = empty(len(offsets) - 1, feat.shape[1], dtype=np.int32)
+    return _run(ARGMAX, feat, offsets, index.numpy().view(np.float32)), index
+
+
+def segment_place(feat: Tensor, index: Tensor, rows: int) -> Tensor:
+    out = empty(rows, feat.shape[1]).zero_()
+    _place(feat, index, out)
+    return out.to(feat.dtype)
