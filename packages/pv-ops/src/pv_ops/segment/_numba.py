@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import prange, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
 from pv_ops._jit import Kernel, empty, jit, share
 from pv_ops._vector import LANES, broadcast, load, splat, store
+from pv_ops.segment.reference import lengths
 
 SUM, MEAN, MAX, ARGMAX = range(4)
 PIECE = 128  # rows
@@ -27,7 +29,9 @@ def _larger(context: Any, best: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         best, value = args
         larger = builder.select(builder.fcmp_ordered(">", value, best), value, best)
-        return builder.select(builder.fcmp_unordered("uno", value, value), value, larger)
+        words = ir.VectorType(ir.IntType(32), LANES)
+        nan = builder.sext(builder.fcmp_unordered("uno", value, value), words)  # all ones, which is a NaN
+        return builder.bitcast(builder.or_(builder.bitcast(larger, words), nan), best.type)
 
     return best(best, value), generate
 
@@ -58,6 +62,21 @@ def _bits(context: Any, row: Any) -> Any:
     return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(args[0], ir.FloatType())
 
 
+@intrinsic
+def _prefetch(context: Any, array: Any, row: Any, column: Any) -> Any:
+    """Start to read array[row, column], which need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = context.make_array(array)(context, builder, args[0])
+        place = builder.add(builder.mul(args[1], builder.extract_value(values.shape, 1)), args[2])
+        pointer, word = builder.gep(values.data, [place]), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [pointer, word(0), word(3), word(1)])
+
+    return types.void(array, types.int64, types.int64), generate
+
+
 @jit
 def _span(offsets: np.ndarray, segment: int, rows: int) -> tuple[int, int]:
     """Within [0, rows], whatever the offsets hold."""
@@ -76,33 +95,41 @@ def _first_from(offsets: np.ndarray, row: int) -> int:
 
 
 @jit
-def _reduce_rows(
-    mode: int, feat: np.ndarray, start: int, end: int, tile: int, out: np.ndarray, index: np.ndarray, at: int
-) -> None:
-    """Reduce feat[start:end] into out[at], `tile` rows at a time in registers."""
-    low = start
-    while low < end:
-        high = min(low + tile, end)
-        for c in range(0, feat.shape[1], LANES):
-            if mode <= MEAN:
-                value = load(feat, low, c)
-                for n in range(low + 1, high):
-                    value = value + load(feat, n, c)
-                if low > start:
-                    value = value + load(out, at, c)
-            elif mode == MAX:
-                value = load(out, at, c) if low > start else splat(-np.inf)
-                for n in range(low, high):
-                    value = _larger(value, load(feat, n, c))
-            else:
-                value = load(out, at, c) if low > start else splat(-np.inf)
-                row = load(index, at, c) if low > start else splat(_bits(start))
-                for n in range(low, high):
-                    other = load(feat, n, c)
-                    value, row = _larger(value, other), _where_beaten(value, other, splat(_bits(n)), row)
-                store(index, at, c, row)
-            store(out, at, c, value)
-        low = high
+def _reduce_short(mode: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndarray, index: np.ndarray, at: int) -> None:
+    """Reduce the segments of at most PIECE rows into out[at:], a tile of rows at a time in registers."""
+    tile = max(512 // max(feat.shape[1], 1), 8)
+    for segment in range(len(offsets) - 1):
+        start, end = _span(offsets, segment, len(feat))
+        m, low = at + segment, start
+        for c in range(0, feat.shape[1] if start == end else 0, LANES):
+            store(out, m, c, splat(0))
+            if mode == ARGMAX:
+                store(index, m, c, splat(_bits(-1)))
+        while low < end <= start + PIECE:
+            high = min(low + tile, end)
+            for c in range(0, feat.shape[1], LANES):
+                if mode <= MEAN:
+                    value = load(out, m, c) if low > start else splat(0)
+                    for n in range(low, high):
+                        _prefetch(feat, n + tile, c)
+                        value = value + load(feat, n, c)
+                    if mode == MEAN and high == end:
+                        value = _divide(value, end - start)
+                elif mode == MAX:
+                    value = load(out, m, c) if low > start else splat(-np.inf)
+                    for n in range(low, high):
+                        _prefetch(feat, n + tile, c)
+                        value = _larger(value, load(feat, n, c))
+                else:
+                    value = load(out, m, c) if low > start else splat(-np.inf)
+                    row = load(index, m, c) if low > start else splat(_bits(start))
+                    for n in range(low, high):
+                        _prefetch(feat, n + tile, c)
+                        other = load(feat, n, c)
+                        value, row = _larger(value, other), _where_beaten(value, other, splat(_bits(n)), row)
+                    store(index, m, c, row)
+                store(out, m, c, value)
+            low = high
 
 
 @jit
@@ -118,19 +145,15 @@ def _reduce_share(
     index: np.ndarray,
 ) -> None:
     """Reduce the short segments, and the pieces of long ones, that start in rows low to high."""
-    tile, first = max(512 // max(feat.shape[1], 1), 8), _first_from(offsets, low)
-    for segment in range(max(first - 1, 0), _first_from(offsets, high)):
+    first, last = _first_from(offsets, low), _first_from(offsets, high)
+    _reduce_short(mode, feat, offsets[first : last + 1], out, index, first)
+    cuts = np.empty(2, offsets.dtype)
+    for segment in range(max(first - 1, 0), last):
         start, end = _span(offsets, segment, len(feat))
         if end - start > PIECE:
             for piece in range(max(low - start + PIECE - 1, 0) // PIECE, (min(end, high) - start + PIECE - 1) // PIECE):
-                n = start + piece * PIECE
-                _reduce_rows(mode, feat, n, min(n + PIECE, end), tile, pieces, piece_index, 2 * start // PIECE + piece)
-        elif segment >= first:
-            _reduce_rows(mode, feat, start, end, tile, out, index, segment)
-            for c in range(0, feat.shape[1] if mode == MEAN or start == end else 0, LANES):
-                store(out, segment, c, _divide(load(out, segment, c), end - start) if end > start else splat(0))
-                if mode == ARGMAX:
-                    store(index, segment, c, splat(_bits(-1)))
+                cuts[0], cuts[1] = start + piece * PIECE, min(start + (piece + 1) * PIECE, end)
+                _reduce_short(SUM if mode == MEAN else mode, feat, cuts, pieces, piece_index, 2 * start // PIECE + piece)
 
 
 @jit
@@ -178,20 +201,19 @@ def _reduce(parts: int, mode: int, feat: np.ndarray, offsets: np.ndarray, out: n
 
 
 @Kernel
-def _spread(parts: int, feat: np.ndarray, offsets: np.ndarray, mean: bool, out: np.ndarray) -> None:
+def _spread(parts: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    whole = out.shape[1] // LANES * LANES  # some processors store part of a vector very slowly
     for part in prange(parts):
         low, high = share(len(out), part, parts)
         segment = _first_from(offsets, low) - 1
         for n in range(low, high):
             while segment < len(feat) and offsets[segment + 1] <= n:
                 segment += 1
-            for c in range(0, out.shape[1], LANES):
-                value = splat(0)
-                if 0 <= segment < len(feat):
-                    value = load(feat, segment, c)
-                    if mean:
-                        value = _divide(value, offsets[segment + 1] - offsets[segment])
-                store(out, n, c, value)
+            inside = 0 <= segment < len(feat)
+            for c in range(0, whole, LANES):
+                store(out, n, c, load(feat, segment, c) if inside else splat(0))
+            for c in range(whole, out.shape[1]):
+                out[np.uint64(n), np.uint64(c)] = feat[np.uint64(segment), np.uint64(c)] if inside else np.float32(0)
 
 
 @Kernel
@@ -207,7 +229,7 @@ def _place(parts: int, feat: np.ndarray, index: np.ndarray, out: np.ndarray) -> 
 def _run(mode: int, feat: Tensor, offsets: Tensor, index: np.ndarray = _NO_INDEX) -> Tensor:
     out = empty(offsets.shape[0] - 1, feat.shape[1])
     _reduce(mode, feat, offsets, out, index)
-    return out.to(feat.dtype)
+    return out.type_as(feat)
 
 
 def segment_sum(feat: Tensor, offsets: Tensor, mean: bool) -> Tensor:
@@ -216,7 +238,7 @@ def segment_sum(feat: Tensor, offsets: Tensor, mean: bool) -> Tensor:
 
 def segment_spread(feat: Tensor, offsets: Tensor, rows: int, mean: bool) -> Tensor:
     out = empty(rows, feat.shape[1])
-    _spread(feat, offsets, mean, out)
+    _spread(feat.float() / lengths(offsets) if mean else feat, offsets, out)
     return out.to(feat.dtype)
 
 

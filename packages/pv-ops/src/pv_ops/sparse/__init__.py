@@ -159,7 +159,7 @@ def transposed_map(table: Tensor, rows: int, *, check: bool = True, backend: Bac
     if check:
         check_index("table", table, -1, rows)
     back = load_backend(__name__, backend, table).transposed_map(table.int(), rows)
-    if check and (back + 1).count_nonzero() != (table + 1).count_nonzero():
+    if check and (back >= 0).count_nonzero() != (table >= 0).count_nonzero():
         raise ValueError("a column of table names the same row twice, which no convolution does")
     return back
 
@@ -196,7 +196,7 @@ def _index(
 
 def _bounds(run: ModuleType, name: str, coords: Tensor) -> tuple[list[int], list[int]]:
     low, high = run.bounds(coords) if len(coords) else ([0] * 3, [0] * 3)
-    if min(low) < -(2**BITS) or max(high) > 2**BITS:
+    if max(-min(low), max(high)) >= 2**BITS:
         raise ValueError(f"{name} must lie within 2^{BITS} of zero, but runs from {min(low)} to {max(high)}")
     return [int(value) for value in low], [int(value) for value in high]
 

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from pv_ops._jit import Kernel, as_array, empty, jit, share
 from pv_ops._vector import broadcast
-from pv_ops.sparse import reference
 from pv_ops.sparse._keys import BITS, Layout
 
 AHEAD = 8  # keys that a cursor compares at once
@@ -76,9 +75,9 @@ def _unpack(keys: np.ndarray, shifts: tuple, stride: int, origin: tuple, coords:
 
 
 @jit
-def _corners(keys: np.ndarray, shifts: tuple, size: int, stride: int, out: np.ndarray) -> int:
-    """List the windows over each key, with repeats, and count them."""
-    count, most = 0, (size + stride - 1) // stride
+def _corners(keys: np.ndarray, shifts: tuple, size: int, stride: int, steps: tuple, out: np.ndarray) -> int:
+    """List the windows over each key, with repeats, and count them. `steps` is range(0, size, stride)."""
+    count, most = 0, len(steps)
     for n in range(len(keys)):
         x, y, z = _fields(keys[n], shifts)
         x, y, z = _divmod(x, stride)[1], _divmod(y, stride)[1], _divmod(z, stride)[1]
@@ -86,7 +85,7 @@ def _corners(keys: np.ndarray, shifts: tuple, size: int, stride: int, out: np.nd
         for i in range(most):
             for j in range(most):
                 for k in range(most):
-                    dx, dy, dz = x + i * stride, y + j * stride, z + k * stride
+                    dx, dy, dz = x + steps[i], y + steps[j], z + steps[k]
                     out[np.uint64(count)] = keys[n] - (dx << shifts[1]) - (dy << shifts[2]) - dz
                     count += (dx < size) & (dy < size) & (dz < depth)
     return count
@@ -130,9 +129,10 @@ def _windows(
                     at += passed
                 cursors[line] = at
                 for z in range(len(depths)):
-                    found = np.uint64(keys[at] == key + z)
-                    table[place, line * len(depths) + z] = rows[at] | np.int64(found) - 1
-                    at += found
+                    # A sign bit, because the compiler would turn a comparison into a branch.
+                    absent = np.int64(np.uint64(key + z) - np.uint64(keys[at])) >> 63
+                    table[place, line * len(depths) + z] = rows[at] | absent
+                    at += np.uint64(1 + absent)
 
 
 @Kernel
@@ -191,6 +191,18 @@ def _sort(coords: Tensor, batch: Tensor, layout: Layout) -> tuple[np.ndarray, np
     return keys, _argsort(keys, layout.bits)
 
 
+def _sort_without_keys(coords: Tensor, batch: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """As `_sort`, a column at a time, for cells too far apart to pack. Ranks stand in for the keys."""
+    columns = [column.long().numpy() for column in (*coords.unbind(1)[::-1], batch)]
+    order, new = np.arange(len(batch)), np.zeros(len(batch), bool)
+    for column in columns:
+        keys = column[order] - column.min()
+        order = order[_argsort(keys, int(keys.max()).bit_length())]
+    for column in columns:
+        new[1:] |= np.diff(column[order]) != 0
+    return new.cumsum(), order
+
+
 def _runs(keys: np.ndarray) -> np.ndarray:
     offsets = np.empty(len(keys) + 1, np.int64)
     return offsets[: _starts(keys, offsets) + 1]
@@ -201,14 +213,13 @@ def bounds(coords: Tensor) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 
 def grid_subsample(pos: Tensor, coords: Tensor, batch: Tensor, layout: Layout) -> tuple[Tensor, ...]:
-    if layout.bits > BITS:
-        return reference.grid_subsample(pos, coords, batch, layout)
-    keys, order = _sort(coords, batch, layout)
-    offsets = _runs(keys)
-    centres, cell = empty(len(offsets) - 1, 3, dtype=as_array(pos[:0]).dtype.type), empty(len(pos), dtype=np.int64)
-    _barycentres(pos, order, offsets, centres, cell)
-    coords, batch = unpack(torch.from_numpy(keys[offsets[:-1]]), layout.shifts, 1, layout.origin)
-    return centres, batch, coords, cell, torch.from_numpy(order), torch.from_numpy(offsets)
+    keys, order = _sort(coords, batch, layout) if layout.bits <= BITS else _sort_without_keys(coords, batch)
+    points, offsets = as_array(pos), _runs(keys)
+    centres, cell = np.empty((len(offsets) - 1, 3), points.dtype), np.empty_like(order)
+    _barycentres(points, order, offsets, centres, cell)
+    first = order[offsets[:-1]]
+    cells = as_array(coords).take(first, 0).astype(np.int64)
+    return tuple(map(torch.from_numpy, (centres, batch.numpy()[first], cells, cell, order, offsets)))
 
 
 def sort(coords: Tensor, batch: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -217,8 +228,9 @@ def sort(coords: Tensor, batch: Tensor, layout: Layout) -> tuple[Tensor, Tensor]
 
 
 def corners(keys: Tensor, layout: Layout, size: int, stride: int) -> Tensor:
-    every = np.empty(len(keys) * ((size + stride - 1) // stride) ** 3 + 1, np.int64)
-    every = every[: _corners(keys.numpy(), layout.shifts, size, stride, every)]
+    steps = tuple(range(0, size, stride))
+    every = np.empty(len(keys) * len(steps) ** 3 + 1, np.int64)
+    every = every[: _corners(keys.numpy(), layout.shifts, size, stride, steps, every)]
     every.sort()
     return torch.from_numpy(every[_runs(every)[:-1]])
 
