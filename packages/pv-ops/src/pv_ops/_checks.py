@@ -40,28 +40,26 @@ def check_sorted(name: str, index: Tensor) -> None:
         raise ValueError(f"{name} must be sorted, with each cloud's points together")
 
 
-def _checked(index: Tensor, name: str, low: int, high: int, rule: str) -> Tensor:
+def _check_values(index: Tensor, name: str, low: int, high: int, ordered: bool) -> Tensor:
     check_index(name, index, low, high)
-    if rule == "sorted":
+    if ordered:
         check_sorted(name, index)
-    if rule == "distinct":
-        ordered = index.sort(0).values
-        if ((ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0)).any():
-            raise ValueError(f"a column of {name} names the same row twice, which no convolution does")
-    return index.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+    return index
 
 
-def checked_index(index: Tensor, name: str, low: int, high: int, rule: str) -> Tensor:
-    return index.new_empty(index.shape, dtype=torch.int32)
+def checked_index(index: Tensor, name: str, low: int, high: int, ordered: bool) -> Tensor:
+    return torch.empty_like(index)
 
 
 # An operator of its own, so that compiled graphs keep the check without breaking at it.
-_checked_index = register(checked_index, _checked)
+_checked_copy = register(checked_index, lambda *args: _check_values(*args).clone())
 
 
-def as_index(name: str, index: Tensor, low: int, high: int, check: bool, rule: str = "") -> Tensor:
-    """index as int32. If `check`, it must lie in [low, high), and be "sorted" or "distinct" in each column."""
-    return _checked_index(index, name, low, high, rule) if check else index.int()
+def as_index(name: str, index: Tensor, low: int, high: int, check: bool, ordered: bool = False) -> Tensor:
+    """index as int32. If `check`, it must lie in [low, high), and be sorted if `ordered`."""
+    if check:
+        index = (_checked_copy if torch.compiler.is_compiling() else _check_values)(index, name, low, high, ordered)
+    return index if index.dtype == torch.int32 else index.int()
 
 
 def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:

@@ -13,6 +13,13 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 
+_HALF = torch.bfloat16, torch.float16
+
+# glibc keeps up to twice the largest block that it has seen freed, and returns the rest of its heap to the system.
+# Left at a few megabytes, that limit has every forward pass fault all its memory in again.
+np.empty(31 * 2**20, np.uint8)
+
+
 def jit(function: Callable[..., Any], parallel: bool = False) -> Callable[..., Any]:
     options = {"nogil": True, "error_model": "numpy", "parallel": parallel}
     try:
@@ -28,7 +35,7 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """A contiguous array, which shares the tensor's memory if it can. Half precision becomes float32."""
-    if tensor.dtype in (torch.bfloat16, torch.float16):
+    if tensor.dtype in _HALF:
         tensor = tensor.float()
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 

@@ -30,7 +30,7 @@ class Geometry:
 
 
 def _unit_cube(geometry: Geometry, normalize: bool) -> Tensor:
-    return pv_ops.to_unit_cube(geometry.pos, geometry.batch, normalize=normalize)
+    return pv_ops.to_unit_cube(geometry.pos, geometry.batch, normalize=normalize, check=False)
 
 
 def _voxel_grid(geometry: Geometry, resolution: int, normalize: bool) -> pv_ops.VoxelGrid:

@@ -106,9 +106,9 @@ class PVConv(nn.Module):
         for conv, level in zip(self.voxel, levels, strict=True):
             voxels = conv(difference, background, level)
             if level is not levels[-1]:
-                difference, background = level.split(voxels)
+                difference, background = level.split(voxels, uniform=background is None)
 
-        out = pv_ops.devoxelize(voxels[: len(level.voxels)], grid, level.voxels, mode=self.devoxelize)
+        out = pv_ops.weighted_gather(voxels, *level.reads, check=False)
         if self.gate is None:
             return out
         return out * self.gate(level.mean(voxels)).index_select(0, geometry.batch)

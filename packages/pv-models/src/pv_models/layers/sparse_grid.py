@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import pv_ops
@@ -29,34 +30,39 @@ class Level:
     voxels: pv_ops.Voxels
     background: Background
     table: Tensor  # (V + G, K) into the previous level's voxels; background rows read nothing
-    kind: Tensor  # (V + G,) int32
+    reads: tuple[Tensor, Tensor] | None  # on the last level, the rows that each point reads, and their weights
 
-    def split(self, feat: Tensor) -> tuple[Tensor, Tensor]:
-        """How each voxel differs from the background (V, C), and the background (G, C)."""
-        index, weight = self._minus_background
-        return pv_ops.weighted_gather(feat, index, weight, check=False), feat[len(self.voxels) :]
+    @cached_property
+    def kind(self) -> Tensor:
+        """(V + G,) int32."""
+        table, keys = self.background.kind, self.voxels.keys
+        kinds = torch.arange(len(self.background.sizes), dtype=torch.int32, device=keys.device)
+        return torch.cat([table.index_select(0, keys % len(table)), kinds])
+
+    def split(self, feat: Tensor, uniform: bool) -> tuple[Tensor, Tensor]:
+        """How each voxel differs from the background (V, C), and the background (G, C), whose rows may be `uniform`."""
+        own, background = feat.split([len(self.voxels), len(self.background.sizes)])
+        return own - (background[0] if uniform else background.index_select(0, self.kind[: len(own)])), background
 
     def mean(self, feat: Tensor) -> Tensor:
         """(B, C): the mean over every voxel of each cloud's dense grid."""
-        difference, background = self.split(feat)
-        clouds, volume = len(self.voxels.rows), len(self.background.kind)
-        cloud = (self.voxels.keys // volume)[:, None]
-        total = pv_ops.weighted_scatter(difference, cloud, feat.new_ones(cloud.shape), clouds, check=False)
-        return (total + (self.background.sizes[:, None] * background).sum(0)) / volume
+        offsets, rest = self._by_cloud
+        total = pv_ops.segment_sum(feat, offsets, check=False)
+        return (total + pv_ops.linear(rest.to(feat.dtype), feat[len(self.voxels) :])) / len(self.background.kind)
 
     @cached_property
     def count(self) -> Tensor:
         """(V + G,): how many voxels of the dense batch each row stands for."""
-        sizes, kind = self.background.sizes, self.kind[: len(self.voxels)]
-        rest = len(self.voxels.rows) * sizes - kind.bincount(minlength=len(sizes))
-        return torch.cat([sizes.new_ones(len(kind)), rest])
+        return F.pad(self._by_cloud[1].sum(0), (len(self.voxels), 0), value=1)
 
     @cached_property
-    def _minus_background(self) -> tuple[Tensor, Tensor]:
-        rows, device = len(self.voxels), self.kind.device
-        own = torch.arange(rows, dtype=torch.int32, device=device)
-        signs = torch.tensor([1.0, -1.0], device=device).repeat(rows, 1)
-        return torch.stack([own, rows + self.kind[:rows]], 1), signs
+    def _by_cloud(self) -> tuple[Tensor, Tensor]:
+        """Where each cloud's rows start (B + 1,), and how many voxels of each kind it has besides them (B, G)."""
+        sizes, clouds, keys = self.background.sizes, len(self.voxels.rows), self.voxels.keys
+        starts = torch.arange(clouds + 1, dtype=torch.int32, device=keys.device)
+        offsets = torch.searchsorted(keys, starts * len(self.background.kind), out_int32=True)
+        pairs = starts[:-1].repeat_interleave(offsets.diff(), output_size=len(keys)) * len(sizes) + self.kind[: len(keys)]
+        return offsets, sizes - pairs.bincount(minlength=clouds * len(sizes)).view(clouds, -1)
 
 
 def build_levels(
@@ -66,18 +72,18 @@ def build_levels(
     grid = geometry.voxel_grid(resolution, normalize)
     source, clouds, reach = grid.occupied, len(grid.occupied.rows), kernel_size // 2
     background = _background(resolution, kernel_size, depth, source.keys.device)
-    kinds = torch.arange(len(background.sizes), dtype=torch.int32, device=source.keys.device)
+    stencil, weights = grid.stencil(mode)
     levels = []
     for layer in range(1, depth + 1):
         # Points read at most one step from their own voxel, which a kernel of size 1 would not reach.
         if layer == depth and not (whole and reach):
-            target = pv_ops.cover(grid.stencil(mode)[0], clouds, resolution, check=False)
+            target = pv_ops.cover(stencil, clouds, resolution, check=False)
         else:
             target = pv_ops.cover(source.keys, clouds, resolution, reach, check=False)
-        table = pv_ops.kernel_map(source, target, kernel_size)
-        table = torch.cat([table, torch.full_like(background.table, -1)])
-        kind = background.kind.index_select(0, target.keys % resolution**3)
-        levels.append(Level(target, background, table, torch.cat([kind, kinds])))
+        padded = pv_ops.Voxels(F.pad(target.keys, (0, len(background.sizes))), target.rows)
+        table = pv_ops.kernel_map(source, padded, kernel_size)
+        table[len(target) :] = -1
+        levels.append(Level(target, background, table, (target.find(stencil), weights) if layer == depth else None))
         source = target
     return levels
 

@@ -32,7 +32,7 @@ def table_conv(
         feat: (N, Cin) float. It, weight and bias receive gradients.
         weight: (K, Cin, Cout).
         table: (M, K) integers in [0, N), or -1 for an absent neighbour. As in any convolution,
-            a column names a row at most once. `kernel_map` builds one.
+            a column names a row at most once; feat's gradient raises otherwise. The kernel maps build such tables.
         bias: (Cout,), or (G, Cout) together with group.
         group: (M,) integers in [0, G): which bias each output row takes.
         slope: of the activation below zero, from 0 (ReLU) to 1 (none).
@@ -53,7 +53,7 @@ def table_conv(
         raise ValueError("table has no columns; it needs one for each tap of the kernel")
     check_features("weight", weight, table.shape[1], None, None)
     check_features("feat", feat, None, weight.shape[1])
-    table = as_index("table", table, -1, feat.shape[0], check, "distinct")
+    table = as_index("table", table, -1, feat.shape[0], check)
     bias, group = _epilogue(weight, bias, group, slope, table.shape[0], check)
     if (backend := choose(backend, feat, weight, table, bias, group, extra="spconv")) == "numba":
         return _ops.product([feat], table, weight, bias, group, slope, _rounds(precision), backend)

@@ -2,9 +2,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pv_ops._jit import as_array, empty
+from pv_ops._jit import as_array, empty, jit
 from pv_ops.conv import _products
 from pv_ops.conv._tile import COLUMNS
+from pv_ops.sparse._numba import transposed_map
 
 TASKS = 16  # partial sums of the weight gradient; fixed, so that the thread count changes no bit
 TASK_FLOATS = 64 * 1024  # a task's sums stay in the second-level cache
@@ -47,16 +48,16 @@ def weight_product(feats: list[Tensor], table: Tensor | None, grad: Tensor) -> T
     return out.sum(0)[..., :after].to(grad.dtype).contiguous()
 
 
-from pv_ops._jit import jit
 @jit
-def _transpose(table: np.ndarray, rows: int) -> np.ndarray:
-    back = np.full((rows, table.shape[1]), -1, np.int32)
-    for m in range(len(table)):
-        for k in range(table.shape[1]):
-            if table[m, k] >= 0:
-                back[table[m, k], k] = m
-    return back
+def _present(table: np.ndarray) -> int:
+    count = 0
+    for entry in table.reshape(-1):
+        count += entry >= 0
+    return count
 
 
 def transposed_table(table: Tensor, rows: int) -> Tensor:
-    return torch.from_numpy(_transpose(as_array(table), rows))
+    back = transposed_map(table, rows)
+    if _present(as_array(back)) != _present(as_array(table)):
+        raise ValueError("a column of table names the same row twice, which no convolution does")
+    return back

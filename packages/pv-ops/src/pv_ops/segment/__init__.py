@@ -82,5 +82,5 @@ def _prepare(feat: Tensor, offsets: Tensor, check: bool, backend: Backend) -> tu
     check_shape("offsets", offsets, None)
     if offsets.shape[0] == 0:
         raise ValueError("offsets must have one entry more than there are segments, but is empty")
-    offsets = as_index("offsets", offsets, 0, feat.shape[0] + 1, check, "sorted")
+    offsets = as_index("offsets", offsets, 0, feat.shape[0] + 1, check, ordered=True)
     return offsets, choose(backend, feat, offsets, extra="scatter")

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from pv_ops._checks import check_features, check_index, check_points, check_shape
-from pv_ops._dispatch import Backend, load_backend
+from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.gather import weighted_gather, weighted_scatter
-from pv_ops.segment import batch_offsets, segment_max
+from pv_ops.profiling import reports
+from pv_ops.segment import batch_offsets
 
 MAX_VOXELS = 2**29  # B * R^3; a set of voxels keeps four bytes for each
 
@@ -37,6 +38,8 @@ class VoxelGrid:
     nearest: Tensor  # (N, 1) int32: the key of each point's voxel
     corners: Tensor  # (N, 8) int32: the keys of the voxels around each point, z fastest
     weights: Tensor  # (N, 8): their trilinear weights
+    row: Tensor  # (N, 1) int32: the place of each point's voxel in occupied
+    share: Tensor  # (N, 1): one over the number of points in that voxel
 
     def stencil(self, mode: str) -> tuple[Tensor, Tensor]:
         """The keys that each point reads in `devoxelize`, and their weights."""
@@ -47,7 +50,8 @@ class VoxelGrid:
         raise ValueError(f"mode must be 'trilinear' or 'nearest', not {mode!r}")
 
 
-def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = True) -> Tensor:
+@geometry
+def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = True, check: bool = True) -> Tensor:
     """Move each cloud's mean to (0.5, 0.5, 0.5) and scale it, as PVCNN does.
 
     Args:
@@ -55,20 +59,15 @@ def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = 
         batch: (N,) sorted cloud numbers; one cloud by default.
         normalize: True puts each cloud's furthest point 0.5 from the centre; a cloud of no extent
             stays at the centre. False halves distances, for clouds already in the unit ball.
+        check: False skips the checks of pos and batch, for ones known to be right.
     """
-    batch = check_points(pos, batch)
-    offsets = batch_offsets(batch)
+    if check or batch is None:
+        batch = check_points(pos, batch)
     pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
-    # Summed in float64, the mean does not depend on the order of the points, and so neither do their voxels.
-    total = torch.segment_reduce(pos.double(), "sum", offsets=offsets, unsafe=True)
-    mean = (total / offsets.diff().clamp_min(1)[:, None]).to(pos.dtype)
-    centred = pos - mean.index_select(0, batch)
-    if not normalize:
-        return (centred + 1) / 2
-    radius = segment_max(centred.norm(dim=1, keepdim=True), offsets, check=False)
-    return centred / (2 * radius.where(radius > 0, 1)).index_select(0, batch) + 0.5
+    return load_backend(__name__, "auto", pos, batch).to_unit_cube(pos, batch_offsets(batch), normalize)
 
 
+@geometry
 def voxel_grid(
     unit: Tensor,
     resolution: int,
@@ -95,14 +94,17 @@ def voxel_grid(
     """
     if check or batch is None:
         batch = check_points(unit, batch)
-    clouds = len(batch_offsets(batch)) - 1
+    clouds = int(batch[-1]) + 1 if len(batch) else 1
     _check_size(clouds, resolution)
-    locate = load_backend(__name__, backend, unit, batch).locate
-    nearest, corners, weights = locate(unit.detach(), batch, resolution)
-    occupied = cover(nearest, clouds, resolution, check=False, backend=backend)
-    return VoxelGrid(occupied, nearest, corners, weights)
+    module = load_backend(__name__, backend, unit, batch)
+    nearest, corners, weights = module.locate(unit.detach(), batch, resolution)
+    occupied = Voxels(*module.cover(nearest.flatten(), clouds, resolution, 0))
+    row = occupied.find(nearest)
+    share = row.flatten().bincount().to(torch.promote_types(weights.dtype, torch.float32)).reciprocal_()
+    return VoxelGrid(occupied, nearest, corners, weights, row, share.index_select(0, row.flatten())[:, None])
 
 
+@geometry
 def cover(
     keys: Tensor,
     clouds: int,
@@ -122,6 +124,7 @@ def cover(
     return Voxels(*run(keys.flatten().int(), clouds, resolution, reach))
 
 
+@geometry
 def kernel_map(source: Voxels, target: Voxels, kernel_size: int = 3, *, backend: Backend = "auto") -> Tensor:
     """The table with which `table_conv` convolves features on source onto target, with zeros elsewhere.
 
@@ -135,14 +138,14 @@ def kernel_map(source: Voxels, target: Voxels, kernel_size: int = 3, *, backend:
     return run(source.rows, target.keys, kernel_size)
 
 
+@reports("irregular")
 def voxelize(feat: Tensor, grid: VoxelGrid, *, backend: Backend = "auto") -> Tensor:
     """Average feat (N, C) over the points of each voxel, giving (V, C) on grid.occupied."""
     check_features("feat", feat, len(grid.nearest), None)
-    index, rows = grid.occupied.find(grid.nearest), len(grid.occupied)
-    counts = index.flatten().bincount(minlength=rows).to(torch.promote_types(feat.dtype, torch.float32))
-    return weighted_scatter(feat, index, counts.reciprocal()[index], rows, check=False, backend=backend)
+    return weighted_scatter(feat, grid.row, grid.share, len(grid.occupied), check=False, backend=backend)
 
 
+@reports("irregular")
 def devoxelize(
     feat: Tensor,
     grid: VoxelGrid,

@@ -1,9 +1,37 @@
+from functools import cache
+
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from pv_ops._jit import Kernel, empty, jit, share
+from pv_ops._jit import Kernel, as_array, empty, jit, share
+
+
+@jit
+def _centre(pos: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    out = np.zeros_like(pos)
+    for cloud in range(len(offsets) - 1):
+        start, end = offsets[cloud], offsets[cloud + 1]
+        own, x, y, z = pos[start:end], 0.0, 0.0, 0.0
+        for n in range(len(own)):
+            x, y, z = x + own[n, 0], y + own[n, 1], z + own[n, 2]
+        mean, centred = (np.float32(x / len(own)), np.float32(y / len(own)), np.float32(z / len(own))), out[start:end]
+        for n in range(len(own)):
+            for axis in range(3):
+                centred[n, axis] = own[n, axis] - mean[axis]
+    return out
+
+
+@jit
+def _fit(centred: np.ndarray, distance: np.ndarray, offsets: np.ndarray) -> None:
+    for cloud in range(len(offsets) - 1):
+        start, end = offsets[cloud], offsets[cloud + 1]
+        own, radius = centred[start:end].reshape(-1), np.float32(0)
+        for value in distance[start:end]:
+            radius = max(radius, value)
+        for i in range(len(own)):
+            own[i] = own[i] / np.float32(2 * radius if radius > 0 else 2) + np.float32(0.5)
 
 
 @jit
@@ -50,19 +78,27 @@ def _split(key: np.int32, r: int) -> tuple[int, int, int, int]:
 @jit
 def _cover(keys: np.ndarray, reach: int, rows: np.ndarray) -> np.ndarray:
     r, flat = rows.shape[1], rows.reshape(-1)
+    marks = np.zeros((len(flat) + 7) // 8 * 8, np.uint8)
     for key in keys:
-        flat[key] = 0
+        if np.uint32(key) >= len(flat):
+            continue
+        marks[np.uint32(key)] = 1
         if reach:
             cloud, x, y, z = _split(key, r)
             for i in range(max(x - reach, 0), min(x + reach + 1, r)):
                 for j in range(max(y - reach, 0), min(y + reach + 1, r)):
-                    for k in range(max(z - reach, 0), min(z + reach + 1, r)):
-                        rows[cloud, i, j, k] = 0
-    found, count = np.empty(min(len(flat), len(keys) * min(2 * reach + 1, r) ** 3), np.int32), 0
-    for key in range(len(flat)):
-        if flat[key] == 0:
-            flat[key], found[count] = count, key
-            count += 1
+                    line = ((cloud * r + i) * r + j) * r
+                    for k in range(-reach, reach + 1):
+                        marks[np.uint64(line + min(max(z + k, 0), r - 1))] = 1
+    flat[:] = -1
+    found, count = np.empty(min(len(flat), len(keys) * min(2 * reach + 1, r) ** 3) + 1, np.int32), 0
+    for word, eight in enumerate(marks.view(np.int64)):
+        if eight:  # most are empty
+            for key in range(8 * word, 8 * word + 8):
+                found[np.uint64(count)] = key
+                count += marks[np.uint64(key)]
+    for row in range(count):
+        flat[np.uint32(found[row])] = row
     return found[:count].copy()
 
 
@@ -74,6 +110,9 @@ def _kernel_map(
     for part in prange(parts):
         start, end = share(len(keys), part, parts)
         for m in range(start, end):
+            if np.uint32(keys[m]) >= len(flat):
+                table[m] = -1
+                continue
             _, x, y, z = _split(keys[m], r)
             if reach <= min(x, y, z) and max(x, y, z) < r - reach:  # away from the faces, as most are
                 for tap in range(len(steps)):
@@ -88,6 +127,15 @@ def _kernel_map(
                         tap += 1
 
 
+def to_unit_cube(pos: Tensor, offsets: Tensor, normalize: bool) -> Tensor:
+    centred = torch.from_numpy(_centre(as_array(pos), as_array(offsets)))
+    if not normalize:
+        return centred.add_(1).div_(2)
+    # torch's own norm: a last bit rounded otherwise could move a point to the next voxel.
+    _fit(centred.numpy(), centred.norm(dim=1).numpy(), as_array(offsets))
+    return centred
+
+
 def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor, Tensor]:
     n = len(unit)
     tables = empty(n, 1, dtype=np.int32), empty(n, 8, dtype=np.int32), empty(n, 8)
@@ -96,13 +144,18 @@ def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor
 
 
 def cover(keys: Tensor, clouds: int, resolution: int, reach: int) -> tuple[Tensor, Tensor]:
-    rows = empty(clouds, resolution, resolution, resolution, dtype=np.int32).fill_(-1)
+    rows = empty(clouds, resolution, resolution, resolution, dtype=np.int32)
     return torch.from_numpy(_cover(keys.contiguous().numpy(), reach, rows.numpy())), rows
 
 
 def kernel_map(rows: Tensor, keys: Tensor, size: int) -> Tensor:
     table = empty(len(keys), size**3, dtype=np.int32)
-    r, axis = rows.shape[1], np.arange(size) - size // 2
-    steps = ((axis[:, None, None] * r + axis[:, None]) * r + axis).ravel()
-    _kernel_map(rows, keys, size // 2, steps, table)
+    _kernel_map(rows, keys, size // 2, _steps(size, rows.shape[1]), table)
     return table
+
+
+@cache
+def _steps(size: int, r: int) -> np.ndarray:
+    """How each tap changes a key."""
+    axis = np.arange(size) - size // 2
+    return ((axis[:, None, None] * r + axis[:, None]) * r + axis).ravel()

@@ -4,6 +4,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pv_ops.segment import segment_max, segment_mean
+
+
+def to_unit_cube(pos: Tensor, offsets: Tensor, normalize: bool) -> Tensor:
+    def spread(values: Tensor) -> Tensor:
+        return values.repeat_interleave(offsets.diff(), 0, output_size=len(pos))
+
+    # Summed in float64, the mean does not depend on the order of the points, and so neither do their voxels.
+    centred = pos - spread(segment_mean(pos.double(), offsets, check=False).to(pos.dtype))
+    if not normalize:
+        return (centred + 1) / 2
+    radius = segment_max(centred.norm(dim=1, keepdim=True), offsets, check=False)
+    return centred / spread(2 * radius.where(radius > 0, 1)) + 0.5
+
 
 def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor, Tensor]:
     def keys(cells: Tensor) -> Tensor:
