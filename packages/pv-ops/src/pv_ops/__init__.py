@@ -3,7 +3,9 @@
 from pv_ops._checks import check_features, check_points
 from pv_ops.conv import linear, table_conv
 from pv_ops.gather import weighted_gather, weighted_scatter
+from pv_ops.neighbours import ball_query, interpolate, interpolation_weights, knn, radius_search
 from pv_ops.norm import batch_norm
+from pv_ops.sampling import furthest_point_sample
 from pv_ops.segment import batch_offsets, segment_max
 from pv_ops.voxel import (
     VoxelGrid,
@@ -19,14 +21,20 @@ from pv_ops.voxel import (
 __all__ = [
     "VoxelGrid",
     "Voxels",
+    "ball_query",
     "batch_norm",
     "batch_offsets",
     "check_features",
     "check_points",
     "cover",
     "devoxelize",
+    "furthest_point_sample",
+    "interpolate",
+    "interpolation_weights",
     "kernel_map",
+    "knn",
     "linear",
+    "radius_search",
     "segment_max",
     "table_conv",
     "to_unit_cube",

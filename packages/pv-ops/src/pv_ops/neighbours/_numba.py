@@ -1,0 +1,48 @@
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pv_ops._jit import empty
+from pv_ops.neighbours._best import NO_ROW
+from pv_ops.neighbours._brute import compare_all
+from pv_ops.neighbours._search import search
+from pv_ops.neighbours._tree import build
+from pv_ops.neighbours.clouds import Clouds
+
+_LEAF = 16
+
+
+def _outputs(query: Tensor, k: int, distances: int) -> tuple[Tensor, Tensor]:
+    dtype = np.float64 if query.dtype == torch.float64 else np.float32
+    return empty(len(query), k, dtype=np.int64), empty(len(query), distances, dtype=dtype)
+
+
+def _search(points: Clouds, queries: Clouds, limit: float, blank: int, k: int, distances: int) -> tuple[Tensor, Tensor]:
+    tree = build(*points, _LEAF)
+    # The queries' tree only puts neighbours side by side.
+    ordered = tree.points if queries is points else build(*queries, _LEAF).points
+    out = _outputs(queries.pos, k, distances)
+    search(*tree, ordered, queries.offsets, limit, blank, *out)
+    return out
+
+
+def knn(points: Clouds, queries: Clouds, k: int) -> tuple[Tensor, Tensor]:
+    axes = points.pos.shape[1]
+    if axes > 3:
+        out = _outputs(queries.pos, k, k)
+        compare_all(*points, *queries, *out)
+        return out
+    if axes < 3:
+        points, queries = (Clouds(F.pad(pos, (0, 3 - axes)), offsets) for pos, offsets in (points, queries))
+    return _search(points, queries, math.inf, NO_ROW, k, k)
+
+
+def radius_search(points: Clouds, queries: Clouds, limit: float, k: int) -> tuple[Tensor, Tensor]:
+    return _search(points, queries, limit, -1, k, k)
+
+
+def ball_query(points: Clouds, queries: Clouds, limit: float, k: int) -> Tensor:
+    return _search(points, queries, limit, -1, k, 0)[0]

@@ -1,0 +1,65 @@
+"""The arguments of searches and samplers, checked and in the form that backends take."""
+
+import operator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pv_ops._checks import check_features, check_index, check_shape, check_sorted
+
+MAX_POINTS = 2**31 - 1  # kernels keep rows in 32 bits
+
+
+class Clouds(NamedTuple):
+    pos: Tensor  # (N, D) float32 or float64, finite and detached
+    offsets: Tensor  # (B + 1,) int64
+
+
+def whole_number(name: str, value: int | Tensor, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def count_clouds(name: str, pos: Tensor, batch_name: str, batch: Tensor | None, axes: int | None) -> int:
+    """Raise unless pos is (N, axes) and finite, and batch fits it."""
+    check_features(name, pos, None, axes)
+    if len(pos) > MAX_POINTS or not pos.shape[1]:
+        raise ValueError(f"{name} must have at most {MAX_POINTS} rows and at least one column, not {tuple(pos.shape)}")
+    # A finite sum proves it quickly; only an overflow needs the closer look.
+    if not pos.sum().isfinite() and (bad := int((~pos.isfinite()).any(1).sum())):
+        raise ValueError(f"{name} has {bad} points with a NaN or infinite coordinate; filter them out first")
+    if batch is None:
+        return 1
+    check_shape(batch_name, batch, len(pos))
+    if batch.device != pos.device:
+        raise ValueError(f"{batch_name} is on {batch.device} but {name} is on {pos.device}")
+    check_index(batch_name, batch, 0, 2**31)
+    check_sorted(batch_name, batch)
+    return int(batch[-1]) + 1 if len(batch) else 1
+
+
+def as_clouds(pos: Tensor, batch: Tensor | None, clouds: int, dtype: torch.dtype) -> Clouds:
+    numbers = torch.arange(clouds + 1, device=pos.device)
+    offsets = numbers.clamp_max(1) * len(pos) if batch is None else torch.searchsorted(batch.contiguous(), numbers)
+    return Clouds(pos.detach().to(torch.promote_types(dtype, torch.float32)), offsets)
+
+
+def pair(
+    pos: Tensor, query: Tensor, batch: Tensor | None, query_batch: Tensor | None, axes: int | None = 3
+) -> tuple[Clouds, Clouds]:
+    """Points and queries with one dtype and one number of clouds; the same object twice if they are the same."""
+    clouds = count_clouds("pos", pos, "batch", batch, axes)
+    if query is pos and (query_batch is None or query_batch is batch):
+        points = as_clouds(pos, batch, clouds, pos.dtype)
+        return points, points
+    if (batch is None) != (query_batch is None):
+        raise ValueError("give both batch and query_batch, or neither; batch alone serves only if query is pos itself")
+    clouds = max(clouds, count_clouds("query", query, "query_batch", query_batch, pos.shape[1]))
+    if query.device != pos.device:
+        raise ValueError(f"query is on {query.device} but pos is on {pos.device}")
+    dtype = torch.promote_types(pos.dtype, query.dtype)
+    return as_clouds(pos, batch, clouds, dtype), as_clouds(query, query_batch, clouds, dtype)
