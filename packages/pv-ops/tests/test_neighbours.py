@@ -1,4 +1,5 @@
 import math
+from unittest.mock import patch
 
 import laspy
 import numpy as np
@@ -81,7 +82,10 @@ def test_kernels_match_the_reference(kind, sizes, k, radius, dtype, itself):
     if itself:
         query, query_batch = pos, None
     options = {"batch": batch, "query_batch": query_batch}
-    assert_same(*(searches(pos, query, radius, k, **options, backend=name) for name in ("numba", "reference")))
+    want = searches(pos, query, radius, k, **options, backend="reference")
+    assert_same(searches(pos, query, radius, k, **options, backend="numba"), want)
+    with patch("pv_ops.neighbours._numba._SCAN_PER_SLOT", -1):  # the tree, which clouds this small would skip
+        assert ball_query(pos, query, radius, k, **options, backend="numba").equal(want[-1])
 
 
 def test_the_deepest_tree():

@@ -54,6 +54,18 @@ def offer(key: Any, row: int, keys: np.ndarray, rows: np.ndarray) -> None:
 
 
 @inline
+def offer_row(key: Any, row: int, keys: np.ndarray, rows: np.ndarray) -> None:
+    """`offer`, for less, where the slots were cleared to the only key that can enter."""
+    ahead = precedes(key, row, keys, rows, len(keys) - 1)
+    if count(ahead):
+        moving = where(ahead, splat(rows.dtype.type(row)), NO_ROW)
+        for slot in range(len(rows)):
+            old = load(rows, slot, 0)
+            store(rows, slot, 0, minimum(moving, old))
+            moving = maximum(moving, old)
+
+
+@inline
 def finish(keys: np.ndarray, rows: np.ndarray, blank: int) -> None:
     """Turn keys into distances, and blanks into -1 and inf."""
     for slot in range(len(keys)):

@@ -106,14 +106,26 @@ def as_integer(context: Any, value: Any) -> Any:
     return result(value), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(result))
 
 
+def _bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+
+@intrinsic
+def bits(context: Any, mask: Any) -> Any:
+    """An integer whose bit n is lane n."""
+    return types.int64(mask), lambda context, builder, _, args: _bits(builder, args[0])
+
+
 @intrinsic
 def count(context: Any, mask: Any) -> Any:
     """How many lanes are true."""
+    return types.int64(mask), lambda context, builder, _, args: builder.ctpop(_bits(builder, args[0]))
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), ir.IntType(64)))
 
-    return types.int64(mask), generate
+@intrinsic
+def lowest_bit(context: Any, value: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return value(value), lambda context, builder, _, args: builder.cttz(args[0], cgutils.false_bit)
 
 
 @intrinsic

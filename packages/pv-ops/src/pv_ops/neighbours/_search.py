@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 
 from pv_ops._jit import Kernel, jit
-from pv_ops.neighbours._best import clear, copy_lane, finish, is_mine, offer, precedes
+from pv_ops.neighbours._best import clear, copy_lane, finish, is_mine, offer, offer_row, precedes
 from pv_ops.neighbours._lanes import LANES, as_integer, count, inline, load, maximum, minimum, splat, store, where
 from pv_ops.neighbours._tree import CHILD, END, HIGH, LEAST, LOW, MAX_DEPTH, START
 
@@ -54,7 +54,10 @@ def _walk(
         if not child:
             for n in range(np.uint64(links[node, START]), np.uint64(links[node, END])):
                 key = _key(x - points[n, 0], y - points[n, 1], z - points[n, 2], ball)
-                offer(key, as_integer(points[n, 3]), keys, rows)
+                if ball < 0:
+                    offer(key, as_integer(points[n, 3]), keys, rows)
+                else:
+                    offer_row(key, as_integer(points[n, 3]), keys, rows)
             continue
         left, right = _box_key(x, y, z, boxes, child, ball), _box_key(x, y, z, boxes, child + 1, ball)
         # The queries that want this node vote on which child comes first. The lower row breaks a tie.
@@ -77,11 +80,11 @@ def _search_share(
     offsets: np.ndarray,
     limit: float,
     blank: int,
+    ball: float,
     index: np.ndarray,
     distance: np.ndarray,
 ) -> None:
-    k, by_row = index.shape[1], distance.shape[1] == 0
-    ball = points.dtype.type(limit if by_row else -1)
+    k, ball = index.shape[1], points.dtype.type(ball)
     keys, rows = np.empty((k, LANES), points.dtype), np.empty((k, LANES), type(as_integer(ball)))
     stack, stack_keys = np.empty(MAX_DEPTH, np.int64), np.empty((MAX_DEPTH, LANES), points.dtype)
     packet = np.empty((3, LANES), points.dtype)
@@ -97,7 +100,7 @@ def _search_share(
             if filled:
                 _walk(points, boxes, links, cloud, packet, ball, keys, rows, stack, stack_keys)
             finish(keys, rows, blank)
-            if by_row:
+            if ball >= 0:
                 padding = maximum(load(rows, 0, 0), links[cloud, START] if filled else -1)
                 for slot in range(k):
                     store(rows, slot, 0, maximum(load(rows, slot, 0), padding))
@@ -117,9 +120,15 @@ def search(
     offsets: np.ndarray,
     limit: float,
     blank: int,
+    ball: float,
     index: np.ndarray,
     distance: np.ndarray,
 ) -> None:
-    """Fill index and distance for `queries`, the points of a tree. No columns of distance means a ball query."""
+    """Fill index and distance for `queries`, the points of a tree. `limit` and `blank` are those of `clear`.
+
+    `ball` is the squared radius of a ball query, or -1 for a search by distance.
+    """
     for part in prange(parts):
-        _search_share(np.int64(part), parts, points, boxes, links, queries, offsets, limit, blank, index, distance)
+        _search_share(
+            np.int64(part), parts, points, boxes, links, queries, offsets, limit, blank, ball, index, distance
+        )

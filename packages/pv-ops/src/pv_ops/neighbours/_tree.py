@@ -43,11 +43,11 @@ def _measure(points: np.ndarray, boxes: np.ndarray, node: int, start: int, end: 
 
 
 @inline
-def _partition(points: np.ndarray, spare: np.ndarray, start: int, end: int, axis: int, cut: float) -> int:
-    """Move the points beyond the cut to the end, and return where they start."""
+def _partition(points: np.ndarray, spare: np.ndarray, start: int, end: int, axis: int, cut: float, flip: bool) -> int:
+    """Move the points above the cut, or if `flip` the others, to the end. Returns where they start."""
     kept, moved = start, 0
     for n in range(start, end):
-        point, beyond = load_four(points, n, 0), points[np.uint64(n), np.uint64(axis)] > cut
+        point, beyond = load_four(points, n, 0), (points[np.uint64(n), np.uint64(axis)] > cut) != flip
         # Storing to both sides costs less than a branch that cannot be predicted.
         store(points, kept, 0, point)
         store(spare, moved, 0, point)
@@ -77,8 +77,11 @@ def _grow(points: np.ndarray, boxes: np.ndarray, links: np.ndarray, roots: np.nd
                 continue
             low, high = boxes[node, LOW + axis], boxes[node, HIGH + axis]
             cut = points.dtype.type(low / 2 + high / 2)
-            middle = _partition(points, spare, start, end, axis, cut if low < cut < high else low)
-            if middle == end:
+            cut = cut if low < cut < high else low
+            # The side nearer to the last leaf comes first, so that consecutive points lie close together.
+            flip = start > links[root, START] and points[start - 1, axis] > cut
+            middle = _partition(points, spare, start, end, axis, cut, flip)
+            if not start < middle < end:
                 middle = (start + end) // 2
             links[node, CHILD] = free
             links[free, START], links[free, END] = start, middle

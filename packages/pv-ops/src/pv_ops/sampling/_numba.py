@@ -27,7 +27,7 @@ from pv_ops.neighbours._lanes import (
 from pv_ops.neighbours._tree import CHILD, END, HIGH, LOW, START, build, share_by_size
 from pv_ops.neighbours.clouds import Clouds
 
-_LEAF = 256
+_LEAF = 128
 _NEAREST = 3  # the row of `columns`, after x, y and z, with each point's squared distance to those taken
 
 
