@@ -78,6 +78,14 @@ def _prefetch(context: Any, array: Any, row: Any, column: Any) -> Any:
 
 
 @jit
+def _read(feat: np.ndarray, low: int, high: int, n: int, c: int) -> Any:
+    """Load from the tile feat[low:high], which is read column by column, and fetch the next tile in memory order."""
+    if feat.shape[1] < 1024:  # the processor follows rows by itself only if each has a page of its own
+        _prefetch(feat, high, c * (high - low) + (n - low) * LANES)
+    return load(feat, n, c)
+
+
+@jit
 def _span(offsets: np.ndarray, segment: int, rows: int) -> tuple[int, int]:
     """Within [0, rows], whatever the offsets hold."""
     start = min(max(offsets[segment], 0), rows)
@@ -95,7 +103,9 @@ def _first_from(offsets: np.ndarray, row: int) -> int:
 
 
 @jit
-def _reduce_short(mode: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndarray, index: np.ndarray, at: int) -> None:
+def _reduce_short(
+    mode: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndarray, index: np.ndarray, at: int
+) -> None:
     """Reduce the segments of at most PIECE rows into out[at:], a tile of rows at a time in registers."""
     tile = max(512 // max(feat.shape[1], 1), 8)
     for segment in range(len(offsets) - 1):
@@ -111,21 +121,18 @@ def _reduce_short(mode: int, feat: np.ndarray, offsets: np.ndarray, out: np.ndar
                 if mode <= MEAN:
                     value = load(out, m, c) if low > start else splat(0)
                     for n in range(low, high):
-                        _prefetch(feat, n + tile, c)
-                        value = value + load(feat, n, c)
+                        value = value + _read(feat, low, high, n, c)
                     if mode == MEAN and high == end:
                         value = _divide(value, end - start)
                 elif mode == MAX:
                     value = load(out, m, c) if low > start else splat(-np.inf)
                     for n in range(low, high):
-                        _prefetch(feat, n + tile, c)
-                        value = _larger(value, load(feat, n, c))
+                        value = _larger(value, _read(feat, low, high, n, c))
                 else:
                     value = load(out, m, c) if low > start else splat(-np.inf)
                     row = load(index, m, c) if low > start else splat(_bits(start))
                     for n in range(low, high):
-                        _prefetch(feat, n + tile, c)
-                        other = load(feat, n, c)
+                        other = _read(feat, low, high, n, c)
                         value, row = _larger(value, other), _where_beaten(value, other, splat(_bits(n)), row)
                     store(index, m, c, row)
                 store(out, m, c, value)
@@ -153,7 +160,9 @@ def _reduce_share(
         if end - start > PIECE:
             for piece in range(max(low - start + PIECE - 1, 0) // PIECE, (min(end, high) - start + PIECE - 1) // PIECE):
                 cuts[0], cuts[1] = start + piece * PIECE, min(start + (piece + 1) * PIECE, end)
-                _reduce_short(SUM if mode == MEAN else mode, feat, cuts, pieces, piece_index, 2 * start // PIECE + piece)
+                _reduce_short(
+                    SUM if mode == MEAN else mode, feat, cuts, pieces, piece_index, 2 * start // PIECE + piece
+                )
 
 
 @jit

@@ -32,7 +32,7 @@ def segment_argmax(feat: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     largest, index = segment_max_csr(feat, offsets)
     # torch-scatter passes over NaN, -inf and the lowest float. A second search ranks them: NaN, a number, -inf.
     rank, first = segment_max_csr(2 * feat.isnan().to(torch.int8) + (feat > -torch.inf), offsets)
-    index = first.where((rank == 2) | (largest == torch.finfo(feat.dtype).min), index)
+    index = first.where((rank == 2) | (largest <= torch.finfo(feat.dtype).min), index)
     index = index.where(index < none, -1).int()
     return pick(feat, index), index
 

@@ -137,7 +137,14 @@ def _windows(
 
 @Kernel
 def _barycentres(
-    parts: int, pos: np.ndarray, order: np.ndarray, offsets: np.ndarray, centres: np.ndarray, cell: np.ndarray
+    parts: int,
+    pos: np.ndarray,
+    coords: np.ndarray,
+    order: np.ndarray,
+    offsets: np.ndarray,
+    centres: np.ndarray,
+    cells: np.ndarray,
+    cell: np.ndarray,
 ) -> None:
     for part in prange(parts):
         start, end = share(len(centres), part, parts)
@@ -149,6 +156,7 @@ def _barycentres(
                 n = np.uint64(order[np.uint64(i)])
                 x, y, z, cell[n] = x + (pos[n, 0] - x0), y + (pos[n, 1] - y0), z + (pos[n, 2] - z0), v
             centres[v, 0], centres[v, 1], centres[v, 2] = x0 + x / count, y0 + y / count, z0 + z / count
+            cells[v, 0], cells[v, 1], cells[v, 2] = coords[first, 0], coords[first, 1], coords[first, 2]
 
 
 @Kernel
@@ -216,10 +224,10 @@ def grid_subsample(pos: Tensor, coords: Tensor, batch: Tensor, layout: Layout) -
     keys, order = _sort(coords, batch, layout) if layout.bits <= BITS else _sort_without_keys(coords, batch)
     points, offsets = as_array(pos), _runs(keys)
     centres, cell = np.empty((len(offsets) - 1, 3), points.dtype), np.empty_like(order)
-    _barycentres(points, order, offsets, centres, cell)
-    first = order[offsets[:-1]]
-    cells = as_array(coords).take(first, 0).astype(np.int64)
-    return tuple(map(torch.from_numpy, (centres, batch.numpy()[first], cells, cell, order, offsets)))
+    cells = np.empty(centres.shape, np.int64)
+    _barycentres(points, coords, order, offsets, centres, cells, cell)
+    clouds = batch.numpy()[offsets[:-1]]  # batch is sorted, so order moves no point out of its cloud
+    return tuple(map(torch.from_numpy, (centres, clouds, cells, cell, order, offsets)))
 
 
 def sort(coords: Tensor, batch: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
