@@ -56,6 +56,55 @@ def test_linear_equals_reference(agree, n, widths, after, slope):
     )
 
 
+@given(
+    st.integers(1, 600), st.lists(st.integers(1, 200), min_size=1, max_size=3), st.integers(64, 400), st.floats(0, 1)
+)
+@example(600, [300, 7], 530, 0.5)
+def test_inputs_with_zeros_equal_reference(agree, n, widths, after, kept):
+    feats = [torch.randn(n, c) * (torch.rand(n, c) < kept) for c in widths]
+    agree(lambda b, weight, *feats: linear(feats, weight, backend=b), torch.randn(sum(widths), after), *feats)
+
+
+def test_convolution_of_inputs_with_zeros_equals_reference(agree):
+    table = torch.stack([torch.randperm(900)[:700] for _ in range(3)], 1)
+    table = table.where(table < 500, -1)
+    agree(
+        lambda b, *inputs: table_conv(*inputs, table, backend=b), torch.randn(500, 90).relu(), torch.randn(3, 90, 260)
+    )
+
+
+def test_skipping_zeros_changes_no_bit():
+    sparse, dense, weight = torch.randn(5, 200).relu(), torch.randn(300, 200), torch.randn(200, 256)
+    among_dense = linear(torch.cat([dense[:1], sparse, dense]), weight, slope=0.1)[1:6]
+    assert linear(sparse, weight, slope=0.1).equal(among_dense)
+
+
+def test_nan_is_not_skipped():
+    feat = torch.zeros(20, 64)
+    feat[3, 7] = torch.nan
+    for precision in "float32", "bfloat16":
+        assert linear(feat, torch.ones(64, 128), precision=precision).isnan().all(1).nonzero().tolist() == [[3]]
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(1, 200))
+def test_bfloat16_rounds_the_operands_only(n, before, after):
+    feat, weight, bias = torch.randn(n, before).relu(), torch.randn(before, after), torch.randn(after)
+    want = feat.bfloat16().double() @ weight.bfloat16().double() + bias
+    for backend in "numba", "reference":
+        options = {"precision": "bfloat16", "backend": backend}
+        convolved = table_conv(feat, weight[None], torch.arange(n)[:, None], bias, **options)
+        for got in linear(feat, weight, bias, **options), convolved:
+            torch.testing.assert_close(got, want.float(), rtol=0, atol=1e-4)
+
+
+def test_a_repeated_row_is_convolved_but_refuses_a_wrong_gradient():
+    feat = torch.tensor([[1.0], [2.0]], requires_grad=True)
+    out = table_conv(feat, torch.ones(1, 1, 1), torch.tensor([[1], [1]]))
+    assert out.tolist() == [[2.0], [2.0]]
+    with pytest.raises(ValueError, match="twice"):
+        out.sum().backward()
+
+
 def test_result_can_be_changed_in_place(backend):
     weight = torch.ones(2, 13, requires_grad=True)
     linear(torch.ones(1, 2), weight, backend=backend).mul_(3).sum().backward()
@@ -66,7 +115,7 @@ def test_result_can_be_changed_in_place(backend):
     ("change", "message"),
     [
         ({"table": torch.tensor([[0], [2]])}, "table must lie in"),
-        ({"table": torch.tensor([[1], [1]])}, "twice"),
+        ({"precision": "half"}, "precision must be"),
         ({"feat": torch.ones(2, 4)}, r"feat must have shape \(any, 3\)"),
         ({"bias": torch.ones(4)}, "bias must have shape"),
         ({"bias": torch.ones(1, 5), "group": torch.tensor([0, 1])}, "group must lie in"),

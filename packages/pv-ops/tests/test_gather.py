@@ -32,7 +32,7 @@ def test_index_out_of_range(backend, bad):
 
 def test_a_named_backend_runs_or_raises():
     args = torch.ones(1, 1).double(), torch.zeros(1, 1).long(), torch.ones(1, 1)
-    with pytest.raises(ValueError, match="float32"):
+    with pytest.raises(ValueError, match="32-bit floats"):
         weighted_gather(*args, backend="numba")
     with pytest.raises(ValueError, match="not 'cuda'"):
         weighted_gather(*args, backend="cuda")

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch.utils.data import DataLoader
@@ -25,6 +26,31 @@ def test_a_worker_on_one_thread_gives_the_same_bits():
     here = layer(0)  # starts this process's threads, which a forked worker must survive
     loader = DataLoader([0], batch_size=None, collate_fn=layer, num_workers=1, timeout=300)
     torch.testing.assert_close(next(iter(loader)), here, rtol=0, atol=0)
+
+
+def test_a_worker_that_asks_for_threads_survives():
+    def multiply(_):
+        torch.set_num_threads(2)
+        return pv_ops.linear(torch.ones(9, 2), torch.ones(2, 2))
+
+    here = pv_ops.linear(torch.ones(9, 2), torch.ones(2, 2))
+    assert next(iter(DataLoader([0], batch_size=None, collate_fn=multiply, num_workers=1, timeout=300))).equal(here)
+
+
+def test_threads_at_once_give_the_same_bits():
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(
+            list(pool.map(layer, range(12))), [layer(seed) for seed in range(12)], rtol=0, atol=0
+        )
+
+
+def test_threads_at_once_without_openmp():
+    code = (
+        "import torch, pv_ops, concurrent.futures as c; torch.set_num_threads(2); x = torch.ones(300, 300);"
+        "print(sum(c.ThreadPoolExecutor(4).map(lambda _: pv_ops.linear(x, x)[-1, -1].item(), range(100))))"
+    )
+    env = os.environ | {"NUMBA_THREADING_LAYER": "workqueue"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip() == "30000.0"
 
 
 def test_torch_keeps_its_thread_count():

@@ -3,7 +3,6 @@
 from copy import deepcopy
 from typing import Literal, TypeVar
 
-import torch
 from torch import nn
 
 from pv_models.layers.dense import Affine

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 import pv_ops
 from pv_models.layers import Dense, Geometry, PVConv
+from pv_models.layers.dense import Dropout
 from pv_models.layers.pvconv import Devoxelize
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ class PVCNN(nn.Module):
         widths += c.point
         self.cloud = _mlp(widths[-1], c.cloud)
         self.head = _mlp(sum(widths[1:]) + (*widths, *c.cloud)[-1] + c.categories, c.head)
-        self.dropout = nn.ModuleList(map(nn.Dropout, c.dropout))
+        self.dropout = nn.ModuleList(map(Dropout, c.dropout))
         self.logits = Dense(c.head[-1], c.num_classes, last=True)
 
     def forward(self, pos: Tensor, feat: Tensor, batch: Tensor | None = None, category: Tensor | None = None) -> Tensor:

@@ -2,11 +2,13 @@
 
 from pv_ops._checks import check_features, check_points
 from pv_ops.conv import Precision, linear, table_conv
+from pv_ops.dropout import dropout
 from pv_ops.gather import weighted_gather, weighted_scatter
 from pv_ops.neighbours import ball_query, interpolate, interpolation_weights, knn, radius_search
 from pv_ops.norm import batch_norm
 from pv_ops.sampling import furthest_point_sample
-from pv_ops.segment import batch_offsets, segment_max
+from pv_ops.segment import batch_offsets, segment_max, segment_mean, segment_sum
+from pv_ops.sparse import StridedMap, Subsample, grid_subsample, strided_map, submanifold_map, transposed_map
 from pv_ops.voxel import (
     VoxelGrid,
     Voxels,
@@ -20,6 +22,8 @@ from pv_ops.voxel import (
 
 __all__ = [
     "Precision",
+    "StridedMap",
+    "Subsample",
     "VoxelGrid",
     "Voxels",
     "ball_query",
@@ -29,7 +33,9 @@ __all__ = [
     "check_points",
     "cover",
     "devoxelize",
+    "dropout",
     "furthest_point_sample",
+    "grid_subsample",
     "interpolate",
     "interpolation_weights",
     "kernel_map",
@@ -37,8 +43,13 @@ __all__ = [
     "linear",
     "radius_search",
     "segment_max",
+    "segment_mean",
+    "segment_sum",
+    "strided_map",
+    "submanifold_map",
     "table_conv",
     "to_unit_cube",
+    "transposed_map",
     "voxel_grid",
     "voxelize",
     "weighted_gather",

@@ -83,3 +83,12 @@ def kernel(shapes: F) -> F:
     """Register an operator whose last argument names a backend, which has a function of the same name."""
     package = shapes.__module__.rpartition(".")[0]
     return register(shapes, lambda *args: getattr(_module(package, args[-1]), shapes.__name__)(*args[:-1]))
+
+
+def first_order_only(name: str) -> None:
+    """Make a gradient kernel refuse to be differentiated. By default torch would only warn, and give a wrong answer."""
+
+    def refuse(*_: Any) -> None:
+        raise RuntimeError("the kernels give first derivatives only; use backend='reference' or float64")
+
+    torch.library.register_autograd(f"pv_ops::{name}", refuse)

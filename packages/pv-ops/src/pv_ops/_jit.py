@@ -1,7 +1,10 @@
 """Compile Numba kernels, and launch them on tensors with torch's threads."""
 
 import math
+import os
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from ctypes import addressof, c_char
 from types import FunctionType
 from typing import Any
@@ -12,8 +15,8 @@ import torch
 from numba.extending import intrinsic
 from torch import Tensor
 
-
 _HALF = torch.bfloat16, torch.float16
+_PROCESS, _launch = os.getpid(), threading.Lock()
 
 # glibc keeps up to twice the largest block that it has seen freed, and returns the rest of its heap to the system.
 # Left at a few megabytes, that limit has every forward pass fault all its memory in again.
@@ -48,7 +51,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.parallel = jit(function, parallel=True)
-        # OpenMP kills a forked DataLoader worker, so one thread gets a build without it.
+        # OpenMP kills a forked process, such as a DataLoader worker, so one thread gets a build without it.
         # Numba names cache files after the function, hence the copy under another name.
         twin = FunctionType(function.__code__, function.__globals__)
         twin.__qualname__ += "_serial"
@@ -57,12 +60,14 @@ class Kernel:
     def __call__(self, *args: Any) -> None:
         arrays = [as_array(a) if isinstance(a, Tensor) else a for a in args]
         threads = torch.get_num_threads()
-        parts = min(threads, numba.config.NUMBA_NUM_THREADS)
+        parts = 1 if os.getpid() != _PROCESS else min(threads, numba.config.NUMBA_NUM_THREADS)
         if parts == 1:
             self.serial(1, *arrays)
             return
         numba.set_num_threads(parts)
-        self.parallel(parts, *arrays)
+        # Without OpenMP or TBB, Numba ends the process if two threads launch kernels at once.
+        with _launch if numba.threading_layer() == "workqueue" else nullcontext():
+            self.parallel(parts, *arrays)
         if torch.get_num_threads() != threads:  # Numba resets the count when it starts its threads
             torch.set_num_threads(threads)
 

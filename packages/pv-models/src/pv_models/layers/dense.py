@@ -31,6 +31,13 @@ class RowNorm(nn.BatchNorm1d):
         return out
 
 
+class Dropout(nn.Dropout):
+    """Dropout on rows (N, C), several times faster than torch's on the CPU, and without a stored mask."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return pv_ops.dropout(input, self.p) if self.training else input
+
+
 class Affine(nn.Module):
     """The parameters of a linear map of any shape (..., Cout), with optional batch norm, then leaky ReLU."""
 

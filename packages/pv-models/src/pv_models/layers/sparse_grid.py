@@ -61,7 +61,9 @@ class Level:
         sizes, clouds, keys = self.background.sizes, len(self.voxels.rows), self.voxels.keys
         starts = torch.arange(clouds + 1, dtype=torch.int32, device=keys.device)
         offsets = torch.searchsorted(keys, starts * len(self.background.kind), out_int32=True)
-        pairs = starts[:-1].repeat_interleave(offsets.diff(), output_size=len(keys)) * len(sizes) + self.kind[: len(keys)]
+        pairs = (
+            starts[:-1].repeat_interleave(offsets.diff(), output_size=len(keys)) * len(sizes) + self.kind[: len(keys)]
+        )
         return offsets, sizes - pairs.bincount(minlength=clouds * len(sizes)).view(clouds, -1)
 
 

@@ -3,17 +3,16 @@ import torch
 from torch import Tensor
 
 from pv_ops._jit import as_array, empty, jit
-from pv_ops.conv import _products
-from pv_ops.conv._tile import COLUMNS
+from pv_ops.conv import _gradients, _products
 from pv_ops.sparse._numba import transposed_map
 
 TASKS = 16  # partial sums of the weight gradient; fixed, so that the thread count changes no bit
-TASK_FLOATS = 64 * 1024  # a task's sums stay in the second-level cache
 _NO_GROUP = np.empty(0, np.int32)
 
 
-def _describe(arrays: list[np.ndarray]) -> np.ndarray:
-    return np.array([(array.ctypes.data, *array.shape) for array in arrays], np.int64)
+def _describe(feats: list[Tensor]) -> np.ndarray:
+    """The inputs as `stage` takes them. They must outlive the kernel."""
+    return np.array([(feat.data_ptr(), *feat.shape) for feat in feats], np.int64)
 
 
 def _table(table: Tensor | None, feats: list[Tensor]) -> np.ndarray:
@@ -29,23 +28,21 @@ def product(
     slope: float,
     rounded: bool,
 ) -> Tensor:
-    arrays, picks, matrix = [as_array(feat) for feat in feats], _table(table, feats), as_array(weight)
+    feats, picks, matrix = [feat.float().contiguous() for feat in feats], _table(table, feats), as_array(weight)
     out = empty(len(picks), matrix.shape[-1])
     if out.numel():
         matrix, kinds = matrix.reshape(-1, matrix.shape[-1]), _NO_GROUP if group is None else group
-        _products.product(_describe(arrays), picks, matrix, bias, kinds, np.float32(slope), rounded, out)
+        _products.product(_describe(feats), picks, matrix, bias, kinds, np.float32(slope), rounded, out)
     return out if weight.dtype == torch.float32 else out.to(weight.dtype)
 
 
 def weight_product(feats: list[Tensor], table: Tensor | None, grad: Tensor) -> Tensor:
-    arrays, picks = [as_array(feat) for feat in feats], _table(table, feats)
-    taps, before, after = max(picks.shape[1], 1), sum(array.shape[1] for array in arrays), grad.shape[1]
-    padded = after + -after % COLUMNS
-    step = min(max(TASK_FLOATS // max(padded, 1) // 48, 1), 5) * 48  # whole tiles and whole cache lines
-    splits = 2 * max(TASKS // max(2 * taps * -(-before // step), 1), 1)
-    out = empty(splits, taps, before, padded).zero_()
-    _products.weight_product(_describe(arrays), picks, grad, step, out)
-    return out.sum(0)[..., :after].to(grad.dtype).contiguous()
+    feats, picks = [feat.float().contiguous() for feat in feats], _table(table, feats)
+    taps, before, after = max(picks.shape[1], 1), sum(feat.shape[1] for feat in feats), grad.shape[1]
+    tasks = taps * -(-before // _gradients.SIDE) * -(-after // _gradients.SIDE)
+    out = empty(2 * max(TASKS // max(2 * tasks, 1), 1), taps, before, after)
+    _gradients.weight_product(_describe(feats), picks, grad, out)
+    return out.sum(0).to(grad.dtype)
 
 
 @jit

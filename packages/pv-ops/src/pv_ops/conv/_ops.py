@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.library import register_autograd
 
-from pv_ops._dispatch import kernel
+from pv_ops._dispatch import first_order_only, kernel
 from pv_ops.gather._ops import weighted_scatter
 
 
@@ -67,3 +67,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 
 register_autograd("pv_ops::product", _backward, setup_context=_save)
+first_order_only("weight_product")

@@ -60,6 +60,12 @@ def scratch(rows: int, columns: int) -> np.ndarray:
     return raw[start : start + rows * columns].reshape(rows, columns)
 
 
+@inline
+def pick(table: np.ndarray, m: int, tap: int) -> np.uint32:
+    """As unsigned, so that one comparison rules out both an absent row and a wrong one."""
+    return np.uint32(table[np.uint64(m), np.uint64(tap)] if table.shape[1] else m)
+
+
 @jit
 def stage(inputs: np.ndarray, picks: np.ndarray, count: int, low: int, high: int, out: np.ndarray) -> None:
     """out[r] = channels low to high of row picks[r] of the joined inputs, each given as address, rows, channels."""

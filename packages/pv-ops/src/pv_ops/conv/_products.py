@@ -1,4 +1,4 @@
-"""The matrix products of a layer, forward and for its weights, over rows that a table picks.
+"""The matrix product of a layer, over rows that a table picks.
 
 A table without columns stands for the identity, so a linear layer is a convolution with one tap.
 """
@@ -6,7 +6,7 @@ A table without columns stands for the identity, so a linear layer is a convolut
 import numpy as np
 from numba import prange
 
-from pv_ops._jit import Kernel, claim, inline, jit, make_queues, share
+from pv_ops._jit import Kernel, claim, jit, make_queues
 from pv_ops._vector import LANES, load, splat, store, where_positive
 from pv_ops.conv._panels import (
     DEPTH,
@@ -15,6 +15,7 @@ from pv_ops.conv._panels import (
     locate,
     mask_rows,
     multiply,
+    pick,
     round_up,
     scratch,
     stage,
@@ -26,12 +27,6 @@ BLOCK_ROWS, BLOCK_COLUMNS = 264, 256  # these sums stay in the second-level cach
 # Rows a little longer than a power of two do not compete for the same cache sets.
 PITCH = (2 * DEPTH if PAIRS else DEPTH) + LANES
 SUMS, BIAS, OUT, PICKS, MASKS = range(5)  # the rows of `lists`
-
-
-@inline
-def _pick(table: np.ndarray, m: int, tap: int) -> np.uint32:
-    """As unsigned, so that one comparison rules out both an absent row and a wrong one."""
-    return np.uint32(table[np.uint64(m), np.uint64(tap)] if table.shape[1] else m)
 
 
 @jit
@@ -78,7 +73,7 @@ def _share_of_product(
             for tap in range(taps):
                 count, rows, base, pitch = 0, inputs[0, 1], address(sums), sums.strides[0]
                 for m in range(start, end):
-                    n = _pick(table, m, tap)
+                    n = pick(table, m, tap)
                     picks[np.uint64(count)], lists[SUMS, np.uint64(count)] = n, base + (m - start) * pitch
                     count += n < rows
                 for r in range(count, round_up(count, ROWS)):  # the last tile's extra rows are thrown away
@@ -143,66 +138,3 @@ def product(
     queues = make_queues(-(-len(out) // size), parts)
     for part in prange(parts):
         _share_of_product(inputs, table, weight, bias, group, slope, rounded, out, size, queues, np.int64(part))
-
-
-@jit
-def _add_outer_products(
-    inputs: np.ndarray, table: np.ndarray, tap: int, low: int, high: int, grad: np.ndarray, rows: range, out: np.ndarray
-) -> None:
-    """Add channels low to high of the tap's input rows, transposed, times those rows of grad, to out."""
-    channels = high - low
-    pitch = round_up(channels + ROWS, 2 * LANES) + LANES
-    left, panel, spare = scratch(DEPTH, pitch), scratch(DEPTH, WIDE), np.zeros(out.shape[1], np.float32)
-    left[:] = 0
-    picks, sources, masks = np.empty(DEPTH, np.int64), np.empty(DEPTH, np.int64), np.empty(channels, np.int64)
-    sums = np.empty(channels + ROWS, np.int64)
-    for r in range(len(sums)):
-        sums[r] = address(out) + r * out.strides[0] if r < channels else address(spare)
-    count = 0
-    for m in rows:
-        picks[count], sources[count] = _pick(table, m, tap), m
-        count += picks[count] < inputs[0, 1]
-        if count < DEPTH and m < rows.stop - 1:
-            continue
-        stage(inputs, picks, count, low, high, left)
-        sparse = out.shape[1] >= 2 * WIDE and is_sparse(left, count, channels)
-        if sparse:
-            masks[:] = 0
-            for k in range(count):
-                for r in range(channels):
-                    masks[r] |= np.int64(left[k, r] != 0) << k
-        for column in range(0, out.shape[1], WIDE):
-            width = min(WIDE, out.shape[1] - column)
-            for k in range(count):
-                for c in range(0, width, LANES):
-                    store(panel, k, c, load(grad, sources[k], column + c))
-            multiply(
-                (address(left), 4, 4 * pitch),
-                masks,
-                address(panel),
-                (channels, count, width),
-                (address(sums), address(sums), 4 * column),
-                np.float32(1),
-                sparse,
-                False,
-                (0, 0),
-            )
-        count = 0
-
-
-@Kernel
-def weight_product(
-    parts: int, inputs: np.ndarray, table: np.ndarray, grad: np.ndarray, step: int, out: np.ndarray
-) -> None:
-    """Add to out (S, K, Cin, Cout) the gradient from each of S shares of the rows, `step` input channels a task."""
-    splits, taps, channels, _ = out.shape
-    pieces = -(-channels // step)
-    queues = make_queues(splits * taps * pieces, parts)
-    for part in prange(parts):
-        task = claim(queues, np.int64(part))
-        while task >= 0:
-            split, tap, low = task // pieces // taps, task // pieces % taps, task % pieces * step
-            start, end = share(len(grad), split, splits)
-            high = min(low + step, channels)
-            _add_outer_products(inputs, table, tap, low, high, grad, range(start, end), out[split, tap, low:high])
-            task = claim(queues, np.int64(part))

@@ -4,9 +4,12 @@ import torch
 from torch import Tensor
 
 from pv_ops._checks import check_features, check_shape
-from pv_ops._dispatch import Backend, load_backend
+from pv_ops._dispatch import Backend, choose
+from pv_ops.norm import _ops, reference
+from pv_ops.profiling import reports
 
 
+@reports("computation")
 def batch_norm(
     feat: Tensor,
     weight: Tensor,
@@ -37,10 +40,12 @@ def batch_norm(
     check_features("feat", feat, None, None)
     check_features("weight", weight, feat.shape[1])
     check_features("bias", bias, feat.shape[1])
-    if len(feat) == 0:
+    if feat.shape[0] == 0:
         raise ValueError("feat has no rows to take statistics from")
     wide = torch.promote_types(feat.dtype, torch.float32)  # half precision cannot count this far
-    count = feat.new_ones(len(feat), dtype=wide) if count is None else count.detach().to(wide)
-    check_shape("count", count, len(feat))
-    run = load_backend(__name__, backend, feat, weight, bias, count).batch_norm
-    return run(feat, weight, bias, count / count.sum(), eps, slope)
+    count = feat.new_ones(feat.shape[0], dtype=wide) if count is None else count.detach().to(wide)
+    check_shape("count", count, feat.shape[0])
+    if (backend := choose(backend, feat, weight, bias, count)) == "reference":
+        return reference.batch_norm(feat, weight, bias, count / count.sum(), eps, slope)
+    out, mean, var = _ops.batch_norm(feat, weight, bias, count / count.sum(), float(eps), float(slope), backend)
+    return out, mean.to(out.dtype), var.to(out.dtype)

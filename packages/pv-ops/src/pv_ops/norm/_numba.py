@@ -2,12 +2,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import prange
 from torch import Tensor
-from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
-from pv_ops._jit import Kernel, empty, share
+from pv_ops._jit import Kernel, empty, inline, share
 from pv_ops._vector import LANES, load, splat, store, where_positive
 
 CHUNK = 64  # rows summed in float32; chunks are then added in float64, in a fixed order
@@ -45,7 +43,7 @@ def _normalise(parts: int, feat: np.ndarray, affine: np.ndarray, slope: float, o
                 store(out, n, c, where_positive(y, y, y * slope))
 
 
-@njit(inline="always")
+@inline
 def _before_activation(
     feat: np.ndarray, grad: np.ndarray, affine: np.ndarray, slope: float, n: int, c: int
 ) -> tuple[Any, Any]:
@@ -95,36 +93,38 @@ def _per_chunk(feat: Tensor, values: int) -> Tensor:
     return empty(-(-len(feat) // CHUNK), values, feat.shape[1])
 
 
-class _BatchNorm(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, feat: Tensor, weight: Tensor, bias: Tensor, mass: Tensor, eps: float, slope: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        chunks = _per_chunk(feat, 4)
-        _moments(feat, mass, chunks.flatten(0, 1))
-        total, centre, offset, square = chunks.double().unbind(1)
-        mean = (total * centre + offset).sum(0) / total.sum(0)
-        shift = centre - mean
-        var = (square + shift * (2 * offset + total * shift)).sum(0) / total.sum(0)
-        mean, var = mean.float(), var.float()
-
-        inverse = (var + eps).rsqrt()
-        affine, out = torch.stack([mean, weight * inverse, bias]), empty(*feat.shape)
-        ctx.slope = float(slope)
-        _normalise(feat, affine, ctx.slope, out)
-        ctx.save_for_backward(feat, mass, affine, inverse)
-        ctx.mark_non_differentiable(mean, var)
-        return out, mean, var
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        feat, mass, affine, inverse = ctx.saved_tensors
-        grad, chunks, out = grad.contiguous(), _per_chunk(feat, 2), empty(*feat.shape)
-        _grad_sums(feat, grad, affine, ctx.slope, chunks.flatten(0, 1))
-        plain, weighted = chunks.sum(0, dtype=torch.float64).float()
-        _grad_feat(feat, grad, mass, affine, torch.stack([plain, weighted * inverse**2]), ctx.slope, out)
-        return out, weighted * inverse, plain, None, None, None
+def _affine(weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, eps: float) -> Tensor:
+    return torch.stack([mean, weight * (var + eps).rsqrt(), bias.float()])
 
 
-batch_norm = _BatchNorm.apply
+def batch_norm(
+    feat: Tensor, weight: Tensor, bias: Tensor, mass: Tensor, eps: float, slope: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    chunks = _per_chunk(feat, 4)
+    _moments(feat, mass, chunks.flatten(0, 1))
+    total, centre, offset, square = chunks.double().unbind(1)
+    mean = (total * centre + offset).sum(0) / total.sum(0)
+    shift = centre - mean
+    var = (square + shift * (2 * offset + total * shift)).sum(0) / total.sum(0)
+    mean, var, out = mean.float(), var.float(), empty(*feat.shape)
+    _normalise(feat, _affine(weight, bias, mean, var, eps), slope, out)
+    return out.to(feat.dtype), mean, var
+
+
+def batch_norm_backward(
+    grad: Tensor,
+    feat: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mass: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    eps: float,
+    slope: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    affine, inverse = _affine(weight, bias, mean, var, eps), (var + eps).rsqrt()
+    grad, chunks, out = grad.contiguous(), _per_chunk(feat, 2), empty(*feat.shape)
+    _grad_sums(feat, grad, affine, slope, chunks.flatten(0, 1))
+    plain, weighted = chunks.sum(0, dtype=torch.float64).float()
+    _grad_feat(feat, grad, mass, affine, torch.stack([plain, weighted * inverse**2]), slope, out)
+    return out.to(feat.dtype), (weighted * inverse).to(weight.dtype), plain.to(bias.dtype, copy=True)
