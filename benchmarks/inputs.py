@@ -1,29 +1,42 @@
 """Inputs and pairs of networks, shared by tests and benchmarks."""
 
 import os
+import tarfile
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import laspy
 import numpy as np
 import torch
+from torch import nn
 
 from pv_models import create_model
 from pv_models.authors import convert
 
 from .plain import PlainPVCNN, unsettle
 
+CLOUDS = 8
+POINTS = {"s3dis": 4096, "shapenet": 2048}  # of each cloud, as published
+CAR, CAR_FOLDER = 3, "02958343"  # ShapeNet Part's category, and its synset
+
 
 def data_folder():
     if not os.environ.get("PV3D_DATA"):
-        raise NotImplementedError("PV3D_DATA is not set")  # asv skips the benchmark
+        raise RuntimeError("set PV3D_DATA to the folder of real scans that docs/contributing.md describes")
     return Path(os.environ["PV3D_DATA"])
+
+
+@cache
+def _read(path):
+    return laspy.read(path).xyz
 
 
 def real_blocks(data, clouds, points):
     """(clouds * points, 3): random 20 m blocks of aerial lidar, one from each file in turn, in the unit ball."""
     files, random, blocks = sorted((data / "lidarhd/train").glob("*.laz")), np.random.default_rng(0), []
     for number in range(clouds):
-        xyz = laspy.read(files[number % len(files)]).xyz
+        xyz = _read(files[number % len(files)])
         block = xyz[(np.abs(xyz - random.choice(xyz))[:, :2] < 10).all(1)]
         block = random.choice(block, points, replace=len(block) < points)
         block -= block.mean(0)
@@ -31,9 +44,57 @@ def real_blocks(data, clouds, points):
     return torch.from_numpy(np.concatenate(blocks)).float()
 
 
+@cache
+def _cars(data):
+    with tarfile.open(data / "shapenet_part/shapenet_part.tar.xz") as archive:
+        return [archive.extractfile(file).read() for file in archive if f"{CAR_FOLDER}/points/" in file.name]
+
+
+def real_cars(data, clouds, points):
+    """(clouds * points, 3): ShapeNet cars, in the unit ball. They have 2,048 points, which repeat beyond that."""
+    cars = [np.resize(np.loadtxt(text.splitlines()), (points, 3)) for text in _cars(data)[:clouds]]
+    return torch.from_numpy(np.concatenate(cars)).float()
+
+
+def real_batch(model, preset, clouds=CLOUDS, points=None):
+    """The arguments of a call to the model: cars for "shapenet", else lidar blocks, with random features."""
+    points = points or POINTS.get(preset, 4096)
+    pos = (real_cars if preset == "shapenet" else real_blocks)(data_folder(), clouds, points)
+    feat = torch.rand(len(pos), model.config.in_channels, generator=torch.Generator().manual_seed(0))
+    category = (torch.full((clouds,), CAR),) if getattr(model.config, "categories", 0) else ()
+    return pos, feat, torch.arange(len(pos)) // points, *category
+
+
+@contextmanager
+def calibrating(model):
+    """Batch norms adopt the statistics of a call in this block, so that ReLU zeroes about half of its inputs."""
+    norms = {
+        norm: norm.momentum for norm in model.eval().modules() if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm3d)
+    }
+    for norm in norms:
+        norm.train().momentum = 1.0
+    with torch.no_grad():
+        yield
+    for norm, momentum in norms.items():
+        norm.eval().momentum = momentum
+
+
 def twins(preset, width, resolution=1.0):
-    """Our network and the plain one, in eval mode, with the same random weights and statistics."""
-    plain = unsettle(PlainPVCNN(preset, width, resolution)).eval()
+    """Our network and the plain one, in eval mode, with the same random weights and uneven statistics. For tests."""
+    return _with_ours(unsettle(PlainPVCNN(preset, width, resolution)).eval(), preset, width, resolution)
+
+
+def calibrated_twins(preset, width):
+    """The same, with the statistics of a real batch. For timing, which depends on how many activations are zero."""
+    args = real_batch(create_model(f"pvcnn.{preset}", width=width), preset)
+    torch.manual_seed(0)
+    plain = PlainPVCNN(preset, width)
+    with calibrating(plain):
+        plain.flat(*args)
+    return _with_ours(plain, preset, width)
+
+
+def _with_ours(plain, preset, width, resolution=1.0):
     model = create_model(f"pvcnn.{preset}", width=width, resolution=resolution).eval()
     model.load_state_dict(convert(plain.state_dict(), model))
     return model, plain
