@@ -2,17 +2,16 @@
 
 import os
 import tarfile
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import laspy
 import numpy as np
 import torch
-from torch import nn
 
 from pv_models import create_model
 from pv_models.authors import convert
+from pv_models.profiling import calibrating
 
 from .plain import PlainPVCNN, unsettle
 
@@ -65,20 +64,6 @@ def real_batch(model, preset, clouds=CLOUDS, points=None):
     return pos, feat, torch.arange(len(pos)) // points, *category
 
 
-@contextmanager
-def calibrating(model):
-    """Batch norms adopt the statistics of a call in this block, so that ReLU zeroes about half of its inputs."""
-    norms = {
-        norm: norm.momentum for norm in model.eval().modules() if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm3d)
-    }
-    for norm in norms:
-        norm.train().momentum = 1.0
-    with torch.no_grad():
-        yield
-    for norm, momentum in norms.items():
-        norm.eval().momentum = momentum
-
-
 def twins(preset, width, resolution=1.0):
     """Our network and the plain one, in eval mode, with the same random weights and uneven statistics. For tests."""
     return _with_ours(unsettle(PlainPVCNN(preset, width, resolution)).eval(), preset, width, resolution)
@@ -88,7 +73,7 @@ def calibrated_twins(preset, width):
     """The same, with the statistics of a real batch. For timing, which depends on how many activations are zero."""
     args = real_batch(create_model(f"pvcnn.{preset}", width=width), preset)
     torch.manual_seed(0)
-    plain = PlainPVCNN(preset, width)
+    plain = PlainPVCNN(preset, width).eval()
     with calibrating(plain):
         plain.flat(*args)
     return _with_ours(plain, preset, width)

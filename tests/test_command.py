@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 
-@pytest.mark.parametrize("command", ["train", "predict", "evaluate", "info", "demo"])
+@pytest.mark.parametrize("command", ["train", "predict", "evaluate", "profile", "info", "demo"])
 def test_help_has_an_example_and_imports_nothing_heavy(command):
     args = [sys.executable, "-X", "importtime", "-m", "pv_models", command, "--help"]
     done = subprocess.run(args, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert f"  pv3d {command}" in done.stdout
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "laspy", "lightning"}
+    assert not imported & {"torch", "numpy", "laspy", "lightning", "pandas"}
 
 
 def test_info(pv3d, write_las):

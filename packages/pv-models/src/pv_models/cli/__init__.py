@@ -30,6 +30,11 @@ class Unit(StrEnum):
     us_ft = "us-ft"
 
 
+class Precision(StrEnum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or model file from `pv3d train`.")]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, or folders of them.")]
 Classes = Annotated[
@@ -115,6 +120,40 @@ def evaluate(model: Model, data: Data, classes: Classes = None, units: Units = N
 
     screen = Screen(json)
     screen.result(_evaluate.run(model, data, classes, units, screen))
+
+
+@app.command()
+def profile(
+    model: Annotated[str, Argument(metavar="MODEL", help="A run folder, a model file or a network's name.")],
+    data: Annotated[
+        list[Path] | None, Argument(metavar="[DATA]...", help="LAS or LAZ files, or folders. Default: generated.")
+    ] = None,
+    width: Annotated[float | None, Option(min=0.01, max=16, help="With a name: multiplies the channels.")] = None,
+    resolution: Annotated[float | None, Option(min=0.01, max=8, help="With a name: multiplies the grids.")] = None,
+    precision: Annotated[Precision, Option(help="Of the optimized network.")] = Precision.float32,
+    clouds: Annotated[int, Option(min=1, max=1024, help="Blocks in the batch, at most.")] = 8,
+    points: Annotated[
+        int | None, Option(min=1, max=10**7, help="Points in each block. Default: as the model prepares it, else 4096.")
+    ] = None,
+    repeats: Annotated[int, Option(min=1, help="Timed calls.")] = 5,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the layers to a new CSV file.")] = None,
+    units: Units = None,
+    json: Json = False,
+) -> None:
+    """Measure a model's time, memory and multiply-adds by layer.
+
+    Time is split into irregular access, dynamic kernels, computation and the Python between them.
+
+    \b
+    Examples:
+      pv3d profile run tile.laz
+      pv3d profile pvcnn.s3dis --width 0.25 --csv layers.csv
+    """
+    from pv_models.cli import _profile
+
+    options = _profile.Options(width, resolution, precision.value, clouds, points, repeats, units)
+    screen = Screen(json)
+    screen.result(_profile.run(model, data or [], csv, options, screen))
 
 
 @app.command()
