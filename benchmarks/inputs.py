@@ -43,6 +43,23 @@ def real_blocks(data, clouds, points):
     return torch.from_numpy(np.concatenate(blocks)).float()
 
 
+def real_scan(data, points):
+    """(points, 3), in metres: aerial lidar at its own density and in its own order, tile after tile along x."""
+    tiles, edge = [], 0.0
+    for path in sorted((data / "lidarhd/train").glob("*.laz"), reverse=True):
+        xyz = _read(path) - _read(path).min(0) + [edge, 0, 0]
+        tiles.append(xyz[np.sort(xyz[:, 0].argsort(kind="stable")[:points])])
+        edge, points = xyz[:, 0].max(), points - len(tiles[-1])
+        if not points:
+            return torch.from_numpy(np.concatenate(tiles)).float()
+    raise ValueError(f"the training tiles are {points:,} points short")
+
+
+def voxel_coords(pos, size):
+    """(V, 3) int32: the occupied cells of a grid, in ascending order."""
+    return torch.from_numpy(np.unique(((pos - pos.amin(0)) / size).int().numpy(), axis=0))
+
+
 @cache
 def _cars(data):
     with tarfile.open(data / "shapenet_part/shapenet_part.tar.xz") as archive:

@@ -1,0 +1,75 @@
+"""Each registered model, with real input and calibrated weights, and its plain twin if it has one."""
+
+import torch
+
+from pv_models import create_model, optimize
+from pv_models.profiling import calibrating
+
+from .harness import once, pick
+from .inputs import CLOUDS, POINTS, calibrated_twins, real_batch
+from .plain import channels_first
+
+PUBLISHED = [f"pvcnn.{preset}" for preset in POINTS]  # the models that have a plain twin, and targets against it
+WIDTHS = pick([1.0, 0.5, 0.25], [0.125])
+
+
+def standard_shape(name):
+    """Clouds, and points in each."""
+    return pick((CLOUDS, POINTS.get(_preset(name), 4096)), (2, 512))
+
+
+def describe(name, width, shape=None):
+    return f"{name}, width {width:g}, {{}} x {{:,}}".format(*shape or standard_shape(name))
+
+
+def networks(name, width):
+    """Ours and plain, or None. Each call gives new copies."""
+    return once(_networks, name, width)
+
+
+def arguments(model, name, shape=None):
+    return real_batch(model, _preset(name), *shape or standard_shape(name))
+
+
+def plain_arguments(pos, feat, batch, *category):
+    """The same input as plain takes it, so that no change of layout is timed."""
+    return channels_first(torch.cat([pos, feat], 1), int(batch[-1]) + 1), *category
+
+
+def sides(name, width, shape=None):
+    """A network and its arguments for "pv3d", not yet optimized, and for "plain" if there is one."""
+    model, plain = networks(name, width)
+    args = arguments(model, name, shape)
+    return {"pv3d": (model, args)} | ({"plain": (plain, plain_arguments(*args))} if plain else {})
+
+
+def inference(side, network, precision="float32"):
+    """The network as each side runs it in inference."""
+    return optimize(network, precision) if side == "pv3d" else network.eval()
+
+
+def training_step(network, *args):
+    """Forward and backward, with a loss that costs the same in either layout."""
+    network.zero_grad()
+    out = network(*args)
+    out.square().mean().backward()
+    return out.detach()
+
+
+def flat(logits):
+    """Plain's (B, C, N) as our (B * N, C)."""
+    return logits.mT.flatten(0, 1) if logits.dim() == 3 else logits
+
+
+def _preset(name):
+    return name.partition(".")[2]
+
+
+def _networks(name, width):
+    if name in PUBLISHED:
+        return calibrated_twins(_preset(name), width)
+    torch.manual_seed(0)
+    model = create_model(name, width=width).eval()
+    with calibrating(model):
+        model(*arguments(model, name, (CLOUDS, None)))
+    return model, None

@@ -1,0 +1,1 @@
+"""The asv benchmarks: each subclass of `Group` is one table of docs/performance.md."""

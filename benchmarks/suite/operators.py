@@ -1,0 +1,45 @@
+"""Latency, memory and breakdown of every public operator, beside its reference and the optional backends."""
+
+import torch
+from torch import nn
+
+from pv_models.profiling import profile
+from pv_models.profiling.memory import idle_bytes, peak_bytes
+
+from .. import cases
+from ..harness import Figure, Group, alternate, pick
+from .models import BREAKDOWN, breakdown
+
+
+class Call(nn.Module):
+    def forward(self, run):
+        return run()
+
+
+def peak(run):
+    idle = idle_bytes()
+    run()
+    return max(peak_bytes() - idle, 0)
+
+
+class Operators(Group):
+    cases = {case: (case,) for case in cases.CASES}
+    figures = {
+        "auto": Figure("pv3d, ms"),
+        "reference": Figure("Reference, ms"),
+        **{backend: Figure(f"{backend}, ms") for backend in ("scatter", "spconv")},
+        "of_reference": Figure("Against the reference", "speed-up"),
+        "auto_memory": Figure("pv3d, MB", "MB"),
+        "reference_memory": Figure("Reference, MB", "MB"),
+        **BREAKDOWN,
+    }
+
+    @staticmethod
+    def measure(case):
+        runs = cases.runs(case, cases.Scene())
+        with torch.inference_mode():
+            row = alternate(runs, cases.check, seconds=0.5)
+            row |= {f"{backend}_memory": peak(run) for backend, run in runs.items()}
+        if "reference" in runs:
+            row["of_reference"] = row["auto"] / row["reference"]
+        return row | breakdown(profile(Call(), runs["auto"], repeats=pick(9, 1)))

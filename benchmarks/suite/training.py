@@ -1,0 +1,41 @@
+"""A training step, forward and backward, against plain."""
+
+from functools import partial
+
+from torch import nn
+
+from ..contenders import PUBLISHED, WIDTHS, describe, flat, sides, training_step
+from ..harness import Figure, Group, Target, alternate, check_close
+
+
+def check_first_step(contenders):
+    """Without dropout, whose masks depend on the layout, logits agree and so does the size of the gradient."""
+    logits, norms = {}, {}
+    for side, (network, args) in contenders.items():
+        for layer in network.modules():
+            layer.training = not isinstance(layer, nn.Dropout)
+        logits[side] = flat(training_step(network, *args))
+        norms[side] = nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
+    check_close("pv3d", logits["pv3d"], logits["plain"], 1e-3)  # statistics over a few clouds magnify rounding
+    check_close("the norm of pv3d's gradient", norms["pv3d"], norms["plain"], 1e-2)
+
+
+class Training(Group):
+    cases = {describe(name, width): (name, width) for name in PUBLISHED for width in WIDTHS}
+    figures = {
+        "pv3d": Figure("pv3d, ms"),
+        "plain": Figure("Plain, ms"),
+        "of_plain": Figure("Against plain", "speed-up"),
+    }
+
+    @staticmethod
+    def measure(name, width):
+        contenders = sides(name, width)
+        check_first_step(contenders)
+        runs = {side: partial(training_step, network.train(), *args) for side, (network, args) in contenders.items()}
+        times = alternate(runs, warm=True)
+        return times | {"of_plain": times["pv3d"] / times["plain"]}
+
+    @staticmethod
+    def targets(name, width):
+        return {"of_plain": Target("Training step against plain", 1 / 3)}
