@@ -25,20 +25,25 @@ def groups():
     return {group.__name__: group for group in Group.__subclasses__() if group.__module__.startswith(suite.__name__)}
 
 
+def prefix(group):
+    """How asv's names for the group's figures start."""
+    return f"{group.__module__.partition('.')[2]}.{group.__name__}.track_"
+
+
 def latest_rows(group, folder, machine):
     """The row of each case that was measured last. Its figures all come from one file."""
-    prefix, found = f"{group.__module__.partition('.')[2]}.{group.__name__}.track_", []
+    start, found = prefix(group), []
     for results in iter_results_for_machine(folder, machine):
-        names = [name for name in group.figures if results.benchmark_version.get(prefix + name) == group.version]
+        names = [name for name in group.figures if results.benchmark_version.get(start + name) == group.version]
         if not names:
             continue
         rows = {}
         for name in names:
-            params = results.get_result_params(prefix + name)
-            for case, value in zip(params[0], results.get_result_value(prefix + name, params), strict=True):
+            params = results.get_result_params(start + name)
+            for case, value in zip(params[0], results.get_result_value(start + name, params), strict=True):
                 if value is None or not math.isnan(value):  # None failed; NaN was not run, or does not apply
                     row = rows.setdefault(ast.literal_eval(case), Row({}, results.commit_hash[:8], results.params))
                     row.figures.update({} if value is None else {name: value})
-        found.append((max(results.started_at[prefix + name] for name in names), rows))
+        found.append((max(results.started_at[start + name] for name in names), rows))
     latest = {case: row for _, rows in sorted(found, key=lambda pair: pair[0]) for case, row in rows.items()}
     return {case: latest[case] for case in group.cases if case in latest}
