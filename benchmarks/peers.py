@@ -26,9 +26,11 @@ def onnx_runtime(plain, args):
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes a core from the next in turn
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options, ["CPUExecutionProvider"])
     names = [entry.name for entry in session.get_inputs()]
-    return lambda *args: torch.from_numpy(
-        session.run(None, dict(zip(names, map(torch.Tensor.numpy, args), strict=True)))[0]
-    )
+
+    def run(*args):
+        return torch.from_numpy(session.run(None, {n: arg.numpy() for n, arg in zip(names, args, strict=True)})[0])
+
+    return run
 
 
 def torch_pointcloud(plain):

@@ -15,7 +15,7 @@ from benchmarks.harness import Group
 class Row(NamedTuple):
     figures: dict  # by name; empty if measuring failed
     commit: str
-    machine: dict
+    machine: str
 
 
 def groups():
@@ -37,12 +37,12 @@ def latest_rows(group, folder, machine):
         names = [name for name in group.figures if results.benchmark_version.get(start + name) == group.version]
         if not names:
             continue
-        rows = {}
+        rows, described = {}, "{cpu}, {num_cpu} cores, Python {python}".format(**results.params)
         for name in names:
             params = results.get_result_params(start + name)
             for case, value in zip(params[0], results.get_result_value(start + name, params), strict=True):
                 if value is None or not math.isnan(value):  # None failed; NaN was not run, or does not apply
-                    row = rows.setdefault(ast.literal_eval(case), Row({}, results.commit_hash[:8], results.params))
+                    row = rows.setdefault(ast.literal_eval(case), Row({}, results.commit_hash[:8], described))
                     row.figures.update({} if value is None else {name: value})
         found.append((max(results.started_at[start + name] for name in names), rows))
     latest = {case: row for _, rows in sorted(found, key=lambda pair: pair[0]) for case, row in rows.items()}

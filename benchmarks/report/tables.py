@@ -51,10 +51,6 @@ def summary(measured):
             verdict = f"{'yes' if met == len(found) else '**no**'}, {met} of {len(found)}" if known else "not measured"
             span = " to ".join(dict.fromkeys(map(figure.show, (max(known), min(known))))) if known else "-"
             lines.append([title, figure.show(most), span, verdict])
-    machines = {
-        "{cpu}, {num_cpu} cores, Python {python}".format(**row.machine)
-        for rows in measured.values()
-        for row in rows.values()
-    }
+    machines = {row.machine for rows in measured.values() for row in rows.values()}
     table = markdown(["", "Target", "Worst to best", "Met"], lines)
     return f"{table}\n\nOn {'; '.join(sorted(machines))}." if machines else table
