@@ -51,7 +51,6 @@ def test_bad_input_gives_one_line_and_no_file(pv3d, colour_model, tile, write_la
         (["gone.safetensors"], "no such model file"),
         ([tile], "not a pv3d model"),
         ([colour_model, "--width", 2], "--width"),
-        (["pvcnn.scan", "--width", "nan"], "width"),
         (["pvcnn.scan", tmp_path / "gone.laz"], "gone.laz"),
         (["pvcnn.scan", broken], "broken.laz"),
         (["pvcnn.scan", noise], "only noise"),

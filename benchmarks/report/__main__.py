@@ -65,7 +65,9 @@ def render(groups, folder, out):
     (out / PAGE.name).write_text(fill(PAGE.read_text("utf-8"), tables | {"targets": summary(measured)}), "utf-8")
     rows = {group.__name__: rows for group, rows in measured.items()}
     draw(rows["Inference"], rows["Models"], out / CHART.name)
-    print(f"\n{summary(measured)}\n\nWrote {out / PAGE.name} and {CHART.name}.")
+    if out != SCRATCH:  # targets mean nothing on small inputs
+        print(f"\n{summary(measured)}\n")
+    print(f"Wrote {out / PAGE.name} and {CHART.name}.")
 
 
 if __name__ == "__main__":

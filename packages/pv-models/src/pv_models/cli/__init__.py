@@ -126,7 +126,7 @@ def evaluate(model: Model, data: Data, classes: Classes = None, units: Units = N
 def profile(
     model: Annotated[str, Argument(metavar="MODEL", help="A run folder, a model file or a network's name.")],
     data: Annotated[
-        list[Path] | None, Argument(metavar="[DATA]...", help="LAS or LAZ files, or folders. Default: generated.")
+        list[Path] | None, Argument(metavar="DATA", help="LAS or LAZ files, or folders. Default: generated.")
     ] = None,
     width: Annotated[float | None, Option(min=0.01, max=16, help="With a name: multiplies the channels.")] = None,
     resolution: Annotated[float | None, Option(min=0.01, max=8, help="With a name: multiplies the grids.")] = None,
