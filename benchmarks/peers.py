@@ -10,8 +10,11 @@ from .plain import PlainPVConv
 
 def compiled(plain):
     """torch.compile with the weights frozen, which folds batch norm and prepacks them. It compiles for each shape."""
+    import torch._inductor.config as inductor
+
     torch.compiler.reset()  # past a few shapes it would silently stop compiling
-    return torch.compile(plain, fullgraph=True, dynamic=False, options={"freezing": True})
+    inductor.freezing = True  # not through `options`, which the tracer does not see, so that the weights stay inputs
+    return torch.compile(plain, fullgraph=True, dynamic=False)
 
 
 def onnx_runtime(plain, args):

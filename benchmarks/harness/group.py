@@ -52,6 +52,7 @@ STYLES = {  # the unit in asv, and how the report shows a value
     "share": ("ratio", lambda value: f"{100 * value:.0f} %"),
     "reached": ("ratio", lambda value: f"{100 / value:.0f} %"),
     "rate": ("seconds per GFLOP", lambda value: _digits(1 / value)),
+    "count": ("count", lambda value: f"{value:,.0f}"),
     "millions": ("count", lambda value: _digits(value / 1e6)),
     "score": ("points below 100", lambda value: f"{100 - value:.2f}"),
     "points": ("points", lambda value: f"{value:.3f}"),

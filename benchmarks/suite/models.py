@@ -46,7 +46,7 @@ class Models(Group):
         "latency": Figure("Latency, ms"),
         **BREAKDOWN,
         "memory": Figure("Peak, MB", "MB"),
-        "parameters": Figure("Parameters, M", "millions"),
+        "parameters": Figure("Parameters", "count"),
         "multiply_adds": Figure("Multiply-adds, M", "millions"),
     }
 
