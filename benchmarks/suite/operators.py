@@ -1,5 +1,7 @@
 """Latency, memory and breakdown of every public operator, beside its reference and the optional backends."""
 
+from contextlib import suppress
+
 import torch
 from torch import nn
 
@@ -7,7 +9,8 @@ from pv_models.profiling import profile
 from pv_models.profiling.memory import idle_bytes, peak_bytes
 
 from .. import cases
-from ..harness import Figure, Group, alternate, pick
+from ..harness import Figure, Group, alternate, fresh, once, pick
+from .memory import ALLOCATOR
 from .models import BREAKDOWN, breakdown
 
 
@@ -16,10 +19,21 @@ class Call(nn.Module):
         return run()
 
 
-def peak(run):
-    idle = idle_bytes()
-    run()
-    return max(peak_bytes() - idle, 0)
+def peaks():
+    """Bytes above idle in a warm call, by case and backend."""
+    scene, found = cases.Scene(), {}
+    for case in cases.CASES:
+        with suppress(Exception), torch.inference_mode():  # only its own row should fail
+            for backend, run in cases.runs(case, scene).items():
+                run()
+                idle = idle_bytes()
+                run()
+                found[case, backend] = max(peak_bytes() - idle, 0)
+    return found
+
+
+def fresh_peaks():
+    return fresh(peaks, **ALLOCATOR)
 
 
 class Operators(Group):
@@ -39,7 +53,7 @@ class Operators(Group):
         runs = cases.runs(case, cases.Scene())
         with torch.inference_mode():
             row = alternate(runs, cases.check, seconds=0.5)
-            row |= {f"{backend}_memory": peak(run) for backend, run in runs.items()}
+        row |= {f"{backend}_memory": once(fresh_peaks)[case, backend] for backend in runs}
         if "reference" in runs:
             row["of_reference"] = row["auto"] / row["reference"]
         return row | breakdown(profile(Call(), runs["auto"], repeats=pick(9, 1)))
