@@ -89,6 +89,7 @@ CASES = {
     "table_conv": lambda s: call(features(s.table), torch.randn(27, CHANNELS, CHANNELS), s.table, check=False),
     "linear": lambda s: call(s.feat, torch.randn(CHANNELS, 256), torch.randn(256), slope=0.0),
     "batch_norm": lambda s: call(s.feat, torch.rand(CHANNELS), torch.rand(CHANNELS), slope=0.0),
+    "dropout": lambda s: call(torch.ones_like(s.feat), 0.3),
 }
 EXTRAS = {  # each optional backend's library, and its operators
     "scatter": ("torch_scatter", ["segment_sum", "segment_mean", "segment_max"]),
@@ -115,7 +116,11 @@ def runs(case, scene):
     return {backend: run if backend == "auto" else partial(run, backend=backend) for backend in backends(case)}
 
 
-def check(answers):
+def check(case, answers):
     """Every backend agrees with the reference."""
     for backend in answers.keys() - {"reference"} if "reference" in answers else ():
-        check_close(backend, answers[backend], answers["reference"])
+        got, want = answers[backend], answers["reference"]
+        if case == "dropout":  # each draws its own mask
+            check_close(backend, got.flatten().sort().values, want.flatten().sort().values, share=0.98)
+        else:
+            check_close(backend, got, want)

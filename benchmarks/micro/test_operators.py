@@ -15,5 +15,5 @@ def scene(real_data):
 def test_operator(benchmark, scene, case, backend):
     runs, benchmark.group = cases.runs(case, scene), case
     with torch.inference_mode():
-        cases.check({name: run() for name, run in runs.items() if name in (backend, "reference")})  # and warms up
+        cases.check(case, {name: run() for name, run in runs.items() if name in (backend, "reference")})
         benchmark(runs[backend])

@@ -1,6 +1,7 @@
 """Latency, memory and breakdown of every public operator, beside its reference and the optional backends."""
 
 from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import nn
@@ -52,7 +53,7 @@ class Operators(Group):
     def measure(case):
         runs = cases.runs(case, cases.Scene())
         with torch.inference_mode():
-            row = alternate(runs, cases.check, seconds=0.5)
+            row = alternate(runs, partial(cases.check, case), seconds=0.5)
         row |= {f"{backend}_memory": once(fresh_peaks)[case, backend] for backend in runs}
         if "reference" in runs:
             row["of_reference"] = row["auto"] / row["reference"]

@@ -24,7 +24,6 @@ def reports(kind: Kind) -> Callable[[F], F]:
     """Mark a function as irregular access, as building a dynamic kernel, or as computation."""
 
     def decorate(function: F) -> F:
-        @wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling() or _thread.observer is None:
                 return function(*args, **kwargs)
@@ -32,7 +31,7 @@ def reports(kind: Kind) -> Callable[[F], F]:
 
         # torch.compile keeps a few graphs for each code object, which all operators would otherwise share.
         run.__code__ = run.__code__.replace(co_name=function.__name__)
-        return cast(F, run)
+        return cast(F, wraps(function)(run))
 
     return decorate
 
