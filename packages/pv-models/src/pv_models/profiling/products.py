@@ -14,11 +14,11 @@ from pv_models.profiling.meter import Meter
 from pv_ops.profiling import observing
 
 
-def _linear(feat: Tensor | Sequence[Tensor], weight: Tensor, **_: Any) -> int:
+def _linear(*, feat: Tensor | Sequence[Tensor], weight: Tensor, **_: Any) -> int:
     return len(feat if isinstance(feat, Tensor) else feat[0]) * math.prod(weight.shape)
 
 
-def _table_conv(weight: Tensor, table: Tensor, **_: Any) -> int:
+def _table_conv(*, weight: Tensor, table: Tensor, **_: Any) -> int:
     return int((table >= 0).sum()) * math.prod(weight.shape[1:])
 
 
