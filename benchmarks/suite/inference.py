@@ -20,11 +20,6 @@ def shapes(name):
     return [standard_shape(name), (1, standard_shape(name)[1]), ODD]
 
 
-def is_compiled(name, shape):
-    """Each shape takes torch.compile about 20 s."""
-    return (name, shape) == (PUBLISHED[0], standard_shape(name)) if QUICK else shape != ODD
-
-
 def check(answers):
     want = flat(answers.pop("plain"))
     for side, got in answers.items():
@@ -46,7 +41,7 @@ def measure_network(name, width):
             "pointcloud": partial(pointcloud, torch.cat([pos, feat], 1), pos, batch),
             "onnx": partial(onnx, *stacked),
         }
-        if is_compiled(name, shape):
+        if not QUICK or (name, shape) == (PUBLISHED[0], standard_shape(name)):  # each takes about 15 s
             runs["compile"] = partial(peers.compiled(plain), *stacked)
         with torch.inference_mode():
             times[shape] = alternate(runs, check)

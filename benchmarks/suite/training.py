@@ -5,7 +5,9 @@ from functools import partial
 from torch import nn
 
 from ..contenders import PUBLISHED, WIDTHS, describe, flat, sides, training_step
-from ..harness import Figure, Group, Target, alternate, check_close
+from ..harness import Figure, Group, Target, alternate, check_close, pick
+
+TOLERANCE = pick(1e-4, 1e-3)  # statistics over just two clouds magnify rounding
 
 
 def check_first_step(contenders):
@@ -16,8 +18,8 @@ def check_first_step(contenders):
             layer.training = not isinstance(layer, nn.Dropout)
         logits[side] = flat(training_step(network, *args))
         norms[side] = nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
-    check_close("pv3d", logits["pv3d"], logits["plain"], 1e-3)  # statistics over a few clouds magnify rounding
-    check_close("the norm of pv3d's gradient", norms["pv3d"], norms["plain"], 1e-2)
+    check_close("pv3d", logits["pv3d"], logits["plain"], TOLERANCE)
+    check_close("the norm of pv3d's gradient", norms["pv3d"], norms["plain"], 10 * TOLERANCE)
 
 
 class Training(Group):
