@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from spconv.cppconstants import CPU_ONLY_BUILD  # type: ignore[import]
-from spconv.pytorch import ops  # type: ignore[import]
-from threadpoolctl import ThreadpoolController  # type: ignore[import]
+from spconv.cppconstants import CPU_ONLY_BUILD  # type: ignore
+from spconv.pytorch import ops  # type: ignore
+from threadpoolctl import ThreadpoolController  # type: ignore
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 

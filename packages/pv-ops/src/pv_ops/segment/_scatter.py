@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch_scatter import gather_csr, segment_max_csr, segment_sum_csr  # type: ignore[import]
+from torch_scatter import gather_csr, segment_max_csr, segment_sum_csr  # type: ignore
 
 from pv_ops.segment import reference
 from pv_ops.segment.reference import lengths, pick, widen

@@ -134,7 +134,8 @@ def strided_map(
     places = torch.arange(len(corners), dtype=torch.int32, device=coords.device)
     table = run.windows(keys, rows, corners, places, layout, kernel_size)
     origin = tuple((low + padding) // stride for low in layout.origin)
-    return StridedMap(*run.unpack(corners, layout.shifts, stride, origin), table)
+    outputs, clouds = run.unpack(corners, layout.shifts, stride, origin)
+    return StridedMap(outputs, clouds, table)
 
 
 @geometry
