@@ -8,6 +8,8 @@ from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.jit import is_tracing
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from pv_ops.profiling import F, reports
@@ -51,7 +53,7 @@ def geometry(function: F) -> F:
     @wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
         # Not as a decorator, which would import the compiler, and add seconds to every start.
-        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
+        return (torch.compiler.disable(function) if is_compiling() else function)(*args, **kwargs)
 
     return reports("irregular")(cast(F, run))
 
@@ -71,12 +73,13 @@ def register(shapes: F, run: Callable[..., Any]) -> F:
 
 def _is_observed(args: tuple[Any, ...]) -> bool:
     """Whether torch has anything to do with this call: tracing it, casting for it or recording its gradient."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+    if is_compiling() or is_tracing() or is_in_torch_dispatch_mode() or torch.is_autocast_enabled("cpu"):
         return True
-    if is_in_torch_dispatch_mode():
-        return True
-    tensors = (item for arg in args for item in (arg if type(arg) is list else (arg,)) if isinstance(item, Tensor))
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return torch.is_grad_enabled() and any(
+        isinstance(item, Tensor) and item.requires_grad
+        for arg in args
+        for item in (arg if type(arg) is list else [arg])
+    )
 
 
 def kernel(shapes: F) -> F:

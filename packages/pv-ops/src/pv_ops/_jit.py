@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from ctypes import addressof, c_char
 from types import FunctionType
 from typing import Any
@@ -16,7 +16,6 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 _HALF = torch.bfloat16, torch.float16
-_PROCESS, _launch = os.getpid(), threading.Lock()
 
 # glibc keeps up to twice the largest block that it has seen freed, and returns the rest of its heap to the system.
 # Left at a few megabytes, that limit has every forward pass fault all its memory in again.
@@ -43,6 +42,28 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
+class _Pool(threading.local):
+    """How the calling thread runs kernels."""
+
+    forked = False
+    threads = parts = 1
+    guard: AbstractContextManager[Any] = nullcontext()
+    lock = threading.Lock()
+
+    def follow(self, threads: int) -> None:
+        self.threads, self.parts = threads, min(threads, numba.config.NUMBA_NUM_THREADS)
+        if self.parts > 1:
+            numba.set_num_threads(self.parts)
+            torch.set_num_threads(threads)  # Numba resets the count when it starts its threads
+            if numba.threading_layer() == "workqueue":  # which ends the process if two threads launch at once
+                self.guard = self.lock
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_Pool, "forked", True))
+
+
 class Kernel:
     """A function `kernel(parts, ...)` that shares out its work with `for part in prange(parts)`.
 
@@ -59,17 +80,14 @@ class Kernel:
 
     def __call__(self, *args: Any) -> None:
         arrays = [as_array(a) if isinstance(a, Tensor) else a for a in args]
-        threads = torch.get_num_threads()
-        parts = 1 if os.getpid() != _PROCESS else min(threads, numba.config.NUMBA_NUM_THREADS)
-        if parts == 1:
+        threads = 1 if _pool.forked else torch.get_num_threads()
+        if threads != _pool.threads:
+            _pool.follow(threads)
+        if _pool.parts == 1:
             self.serial(1, *arrays)
-            return
-        numba.set_num_threads(parts)
-        # Without OpenMP or TBB, Numba ends the process if two threads launch kernels at once.
-        with _launch if numba.threading_layer() == "workqueue" else nullcontext():
-            self.parallel(parts, *arrays)
-        if torch.get_num_threads() != threads:  # Numba resets the count when it starts its threads
-            torch.set_num_threads(threads)
+        else:
+            with _pool.guard:
+                self.parallel(_pool.parts, *arrays)
 
 
 @jit

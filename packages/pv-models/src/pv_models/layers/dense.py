@@ -10,6 +10,10 @@ from torch import Tensor, nn
 import pv_ops
 
 
+def cast_like(feat: Tensor, weight: Tensor) -> Tensor:
+    return feat if feat.dtype == weight.dtype else feat.to(weight.dtype)  # `to` is slow to do nothing
+
+
 class RowNorm(nn.BatchNorm1d):
     """Batch norm with its activation, over rows that may each stand for many. One row is enough to train on."""
 
@@ -66,7 +70,7 @@ class Affine(nn.Module):
 
     def finish(self, out: Tensor, count: Tensor | None = None) -> Tensor:
         norm = self.norm
-        return norm(out.to(self.weight.dtype), self.slope, count) if norm is not None and norm.training else out
+        return norm(cast_like(out, self.weight), self.slope, count) if norm is not None and norm.training else out
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -103,7 +107,7 @@ class Dense(Affine):
         `alone` gives feat's share of the product, to which `cloud_bias` and the activation remain to be applied.
         """
         weight, bias, slope = self.operands()
-        feats = [part.to(weight.dtype) for part in ([feat] if isinstance(feat, Tensor) else feat)]
+        feats = [cast_like(part, weight) for part in ([feat] if isinstance(feat, Tensor) else feat)]
         if alone:
             return pv_ops.linear(feats, weight[: sum(part.shape[1] for part in feats)], precision=self.precision)
         if cloud is not None:
@@ -112,4 +116,4 @@ class Dense(Affine):
 
     def cloud_bias(self, cloud: Tensor) -> Tensor:
         weight, bias, _ = self.operands()
-        return pv_ops.linear(cloud.to(weight.dtype), weight[len(weight) - cloud.shape[1] :], bias)
+        return pv_ops.linear(cast_like(cloud, weight), weight[len(weight) - cloud.shape[1] :], bias)

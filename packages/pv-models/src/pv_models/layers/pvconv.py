@@ -6,7 +6,7 @@ from typing import Literal, cast
 from torch import Tensor, nn
 
 import pv_ops
-from pv_models.layers.dense import Affine, Dense
+from pv_models.layers.dense import Affine, Dense, cast_like
 from pv_models.layers.geometry import Geometry
 from pv_models.layers.sparse_grid import Level, build_levels
 
@@ -102,7 +102,7 @@ class PVConv(nn.Module):
         layout = self.resolution, self.normalize, self.kernel_size, len(self.voxel), self.devoxelize, whole
         levels = geometry.build(build_levels, *layout)
 
-        difference, background = pv_ops.voxelize(feat.to(first.weight.dtype), grid), None
+        difference, background = pv_ops.voxelize(cast_like(feat, first.weight), grid), None
         for conv, level in zip(self.voxel, levels, strict=True):
             voxels = conv(difference, background, level)
             if level is not levels[-1]:

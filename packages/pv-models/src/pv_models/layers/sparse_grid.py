@@ -47,8 +47,8 @@ class Level:
     def mean(self, feat: Tensor) -> Tensor:
         """(B, C): the mean over every voxel of each cloud's dense grid."""
         offsets, rest = self._by_cloud
-        total = pv_ops.segment_sum(feat, offsets, check=False)
-        return (total + pv_ops.linear(rest.to(feat.dtype), feat[len(self.voxels) :])) / len(self.background.kind)
+        total, share = pv_ops.segment_sum(feat, offsets, check=False), 1 / len(self.background.kind)
+        return total.addmm(rest.to(feat.dtype), feat[len(self.voxels) :], beta=share, alpha=share)
 
     @cached_property
     def count(self) -> Tensor:
@@ -61,9 +61,8 @@ class Level:
         sizes, clouds, keys = self.background.sizes, len(self.voxels.rows), self.voxels.keys
         starts = torch.arange(clouds + 1, dtype=torch.int32, device=keys.device)
         offsets = torch.searchsorted(keys, starts * len(self.background.kind), out_int32=True)
-        pairs = (
-            starts[:-1].repeat_interleave(offsets.diff(), output_size=len(keys)) * len(sizes) + self.kind[: len(keys)]
-        )
+        pairs = starts[:-1].repeat_interleave(offsets.diff(), output_size=len(keys)) * len(sizes)
+        pairs += self.kind[: len(keys)]
         return offsets, sizes - pairs.bincount(minlength=clouds * len(sizes)).view(clouds, -1)
 
 

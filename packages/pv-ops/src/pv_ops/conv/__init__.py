@@ -81,11 +81,14 @@ def linear(
         weight: (Cin, Cout).
     """
     feats = [feat] if isinstance(feat, Tensor) else list(feat)
-    check_features("feat", feats[0], None, None)
-    for part in feats[1:]:
-        check_features("feat", part, feats[0].shape[0], None)
-    check_features("weight", weight, sum(part.shape[1] for part in feats), None)
-    bias, group = _epilogue(weight, bias, group, slope, feats[0].shape[0], check)
+    rows, channels = None, 0
+    for part in feats:
+        check_features("feat", part, rows, None)
+        rows, channels = part.shape[0], channels + part.shape[1]
+    if rows is None:
+        raise ValueError("feat must hold at least one tensor")
+    check_features("weight", weight, channels, None)
+    bias, group = _epilogue(weight, bias, group, slope, rows, check)
     if (backend := choose(backend, *feats, weight, bias, group)) == "numba":
         return _ops.product(feats, None, weight, bias, group, slope, _rounds(precision), backend)
     if _rounds(precision):
@@ -102,7 +105,7 @@ def _rounds(precision: Precision) -> bool:
 def _epilogue(
     weight: Tensor, bias: Tensor | None, group: Tensor | None, slope: float, rows: int, check: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """Validate what follows the product, and return the bias as (G, Cout)."""
+    """Validate what follows the product."""
     channels = weight.shape[-1]
     if not 0 <= slope <= 1:
         raise ValueError(f"slope must lie in [0, 1], not {slope}")
@@ -110,7 +113,7 @@ def _epilogue(
         bias = weight.new_zeros(channels)
     if group is None:
         check_features("bias", bias, channels)
-        return bias[None], None
+        return bias, None
     check_features("bias", bias, None, channels)
     check_shape("group", group, rows)
     if rows and not bias.shape[0]:

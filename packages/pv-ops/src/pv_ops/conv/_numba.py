@@ -10,6 +10,10 @@ TASKS = 16  # partial sums of the weight gradient; fixed, so that the thread cou
 _NO_GROUP = np.empty(0, np.int32)
 
 
+def _floats(feats: list[Tensor]) -> list[Tensor]:
+    return [(feat if feat.dtype == torch.float32 else feat.float()).contiguous() for feat in feats]
+
+
 def _describe(feats: list[Tensor]) -> np.ndarray:
     """The inputs as `stage` takes them. They must outlive the kernel."""
     return np.array([(feat.data_ptr(), *feat.shape) for feat in feats], np.int64)
@@ -28,16 +32,17 @@ def product(
     slope: float,
     rounded: bool,
 ) -> Tensor:
-    feats, picks, matrix = [feat.float().contiguous() for feat in feats], _table(table, feats), as_array(weight)
-    out = empty(len(picks), matrix.shape[-1])
-    if out.numel():
-        matrix, kinds = matrix.reshape(-1, matrix.shape[-1]), _NO_GROUP if group is None else group
-        _products.product(_describe(feats), picks, matrix, bias, kinds, np.float32(slope), rounded, out)
+    feats, picks, columns = _floats(feats), _table(table, feats), weight.shape[-1]
+    out = empty(len(picks), columns)
+    if len(picks) and columns:
+        weights, biases = as_array(weight).reshape(-1, columns), as_array(bias).reshape(-1, columns)
+        kinds = _NO_GROUP if group is None else group
+        _products.product(_describe(feats), picks, weights, biases, kinds, float(slope), rounded, out)
     return out if weight.dtype == torch.float32 else out.to(weight.dtype)
 
 
 def weight_product(feats: list[Tensor], table: Tensor | None, grad: Tensor) -> Tensor:
-    feats, picks = [feat.float().contiguous() for feat in feats], _table(table, feats)
+    feats, picks = _floats(feats), _table(table, feats)
     taps, before, after = max(picks.shape[1], 1), sum(feat.shape[1] for feat in feats), grad.shape[1]
     tasks = taps * -(-before // _gradients.SIDE) * -(-after // _gradients.SIDE)
     out = empty(2 * max(TASKS // max(2 * tasks, 1), 1), taps, before, after)

@@ -49,12 +49,12 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
     def for_bias() -> Tensor:
         if group is None:
-            return grad.sum(0, keepdim=True)
+            return grad.sum(0)
         return weighted_scatter(grad, group[:, None], grad.new_ones(grad.shape[0], 1), ctx.groups, ctx.backend)
 
     def for_feat(feat: Tensor, taps: Tensor) -> Tensor:
         back = None if table is None else transposed_table(table, feat.shape[0], ctx.backend)
-        return product([grad], back, taps.mT, grad.new_zeros(1, feat.shape[1]), None, 1.0, False, ctx.backend)
+        return product([grad], back, taps.mT, grad.new_zeros(feat.shape[1]), None, 1.0, False, ctx.backend)
 
     parts = weight.split([feat.shape[1] for feat in feats], -2)
     return (

@@ -129,7 +129,7 @@ def product(
     weight: np.ndarray,
     bias: np.ndarray,
     group: np.ndarray,
-    slope: np.float32,
+    slope: float,
     rounded: bool,
     out: np.ndarray,
 ) -> None:
@@ -137,4 +137,6 @@ def product(
     size = round_up(-(-len(out) // round_up(-(-len(out) // BLOCK_ROWS), parts)), ROWS)
     queues = make_queues(-(-len(out) // size), parts)
     for part in prange(parts):
-        _share_of_product(inputs, table, weight, bias, group, slope, rounded, out, size, queues, np.int64(part))
+        _share_of_product(
+            inputs, table, weight, bias, group, np.float32(slope), rounded, out, size, queues, np.int64(part)
+        )

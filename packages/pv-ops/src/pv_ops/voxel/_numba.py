@@ -76,20 +76,28 @@ def _split(key: np.int32, r: int) -> tuple[int, int, int, int]:
 
 
 @jit
+def _merge(marks: np.ndarray, others: np.ndarray) -> None:
+    for i in range(len(marks)):
+        marks[i] |= others[i]
+
+
+@jit
 def _cover(keys: np.ndarray, reach: int, rows: np.ndarray) -> np.ndarray:
     r, flat = rows.shape[1], rows.reshape(-1)
-    marks = np.zeros((len(flat) + 7) // 8 * 8, np.uint8)
+    marks, reach = np.zeros((len(flat) + 7) // 8 * 8, np.uint8), min(reach, r - 1)
     for key in keys:
-        if np.uint32(key) >= len(flat):
-            continue
-        marks[np.uint32(key)] = 1
-        if reach:
-            cloud, x, y, z = _split(key, r)
-            for i in range(max(x - reach, 0), min(x + reach + 1, r)):
-                for j in range(max(y - reach, 0), min(y + reach + 1, r)):
-                    line = ((cloud * r + i) * r + j) * r
-                    for k in range(-reach, reach + 1):
-                        marks[np.uint64(line + min(max(z + k, 0), r - 1))] = 1
+        if np.uint32(key) < len(flat):
+            marks[np.uint32(key)] = 1
+            for k in range(1, reach + 1):
+                z = np.int64(np.uint32(key) % np.uint32(r))
+                marks[np.uint64(key - min(k, z))] = marks[np.uint64(key + min(k, r - 1 - z))] = 1
+    for step in r, r * r:  # along y, then x
+        for _ in range(reach):
+            before = marks.copy()
+            for low in range(0, len(flat), r * step):
+                high = low + r * step
+                _merge(marks[low : high - step], before[low + step : high])
+                _merge(marks[low + step : high], before[low : high - step])
     flat[:] = -1
     found, count = np.empty(min(len(flat), len(keys) * min(2 * reach + 1, r) ** 3) + 1, np.int32), 0
     for word, eight in enumerate(marks.view(np.int64)):
@@ -145,7 +153,7 @@ def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor
 
 def cover(keys: Tensor, clouds: int, resolution: int, reach: int) -> tuple[Tensor, Tensor]:
     rows = empty(clouds, resolution, resolution, resolution, dtype=np.int32)
-    return torch.from_numpy(_cover(keys.contiguous().numpy(), reach, rows.numpy())), rows
+    return torch.from_numpy(_cover(as_array(keys), reach, rows.numpy())), rows
 
 
 def kernel_map(rows: Tensor, keys: Tensor, size: int) -> Tensor:
