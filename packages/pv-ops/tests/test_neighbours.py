@@ -88,6 +88,14 @@ def test_kernels_match_the_reference(kind, sizes, k, radius, dtype, itself):
         assert ball_query(pos, query, radius, k, **options, backend="numba").equal(want[-1])
 
 
+@pytest.mark.parametrize("kind", ["normal", "crowd"])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_balls_in_a_cloud_too_large_to_scan(kind, ordered):
+    pos = awkward(kind, 3000, torch.float32)
+    pos = pos[pos[:, 0].argsort()] if ordered else pos
+    assert ball_query(pos, pos, 0.4, 5).equal(ball_query(pos, pos, 0.4, 5, backend="reference"))
+
+
 def test_the_deepest_tree():
     steps = torch.from_numpy(np.ldexp(1.0, np.arange(-1074, 1024)))
     pos = torch.block_diag(*[steps[:, None]] * 3)

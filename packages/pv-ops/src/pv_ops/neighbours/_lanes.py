@@ -60,7 +60,11 @@ def _loader(count: int) -> Any:
     def load(context: Any, array: Any, row: Any, column: Any) -> Any:
         """array[row, column : column + count]"""
         lanes = Lanes(array.dtype, count)
-        return lanes(array, row, column), lambda *call: call[1].load(_pointer(*call, lanes), align=4)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_pointer(context, builder, signature, args, lanes), align=4)
+
+        return lanes(array, row, column), generate
 
     return load
 

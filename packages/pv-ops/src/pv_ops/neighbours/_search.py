@@ -7,7 +7,19 @@ from numba import prange
 
 from pv_ops._jit import Kernel, jit
 from pv_ops.neighbours._best import clear, copy_lane, finish, is_mine, offer, offer_row, precedes
-from pv_ops.neighbours._lanes import LANES, as_integer, count, inline, load, maximum, minimum, splat, store, where
+from pv_ops.neighbours._lanes import (
+    LANES,
+    as_integer,
+    count,
+    inline,
+    largest,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+)
 from pv_ops.neighbours._tree import CHILD, END, HIGH, LEAST, LOW, MAX_DEPTH, START
 
 
@@ -89,19 +101,26 @@ def _search_share(
     stack, stack_keys = np.empty(MAX_DEPTH, np.int64), np.empty((MAX_DEPTH, LANES), points.dtype)
     packet = np.empty((3, LANES), points.dtype)
     for cloud in range(len(offsets) - 1):
-        end, filled = offsets[cloud + 1], links[cloud, END] > links[cloud, START]
+        end, start, filled = offsets[cloud + 1], links[cloud, START], links[cloud, END] > links[cloud, START]
+        guess = blank
         for first in range(offsets[cloud], end, LANES):
             if not is_mine(first, part, parts):
                 continue
             for lane in range(LANES):
                 for axis in range(3):
                     packet[axis, lane] = queries[min(first + lane, end - 1), axis]
-            clear(keys, rows, limit, blank)
-            if filled:
-                _walk(points, boxes, links, cloud, packet, ball, keys, rows, stack, stack_keys)
-            finish(keys, rows, blank)
+            for bound in (guess, blank):
+                clear(keys, rows, limit, bound)
+                if filled:
+                    _walk(points, boxes, links, cloud, packet, ball, keys, rows, stack, stack_keys)
+                last = largest(load(rows, k - 1, 0))
+                if bound == blank or last < bound:
+                    break
+            finish(keys, rows, bound)
             if ball >= 0:
-                padding = maximum(load(rows, 0, 0), links[cloud, START] if filled else -1)
+                # The next balls will likely fill up by about the same row. In a crowd that spares most of the tree.
+                guess = min(2 * last - largest(load(rows, (k - 1) // 2, 0)) + 1, blank) if last < bound else blank
+                padding = maximum(load(rows, 0, 0), start if filled else -1)
                 for slot in range(k):
                     store(rows, slot, 0, maximum(load(rows, slot, 0), padding))
             for lane in range(min(LANES, end - first)):
