@@ -44,9 +44,9 @@ class Sparse(Group):
 
         def ours():
             if kind == "submanifold":
-                return pv_ops.table_conv(feat, weight, pv_ops.submanifold_map(coords, 3), check=False), coords
+                return pv_ops.table_conv(feat, weight, pv_ops.submanifold_map(coords, 3)), coords
             coarse = pv_ops.strided_map(coords, 2, 2)
-            return pv_ops.table_conv(feat, weight, coarse.table, check=False), coarse.coords
+            return pv_ops.table_conv(feat, weight, coarse.table), coarse.coords
 
         def theirs():
             out = layer(spconv.SparseConvTensor(feat, indices, extent, 1))

@@ -1,5 +1,8 @@
 """Validation shared by the public functions. Kernels trust what has passed here."""
 
+import math
+import operator
+
 import torch
 from torch import Tensor
 
@@ -62,6 +65,32 @@ def as_index(name: str, index: Tensor, low: int, high: int, check: bool, ordered
     return index if index.dtype == torch.int32 else index.int()
 
 
+def whole_number(name: str, value: int | Tensor, least: int, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be {f'at least {least}' if value < least else f'at most {most}'}, not {value}")
+    return operator.index(value)
+
+
+def check_finite(name: str, pos: Tensor) -> None:
+    # A finite sum proves it quickly; only an overflow needs the closer look.
+    if not math.isfinite(pos.detach().sum()) and (bad := int((~pos.isfinite()).any(1).sum())):
+        raise ValueError(f"{name} has {bad} points with a NaN or infinite coordinate; filter them out first")
+
+
+def as_batch(name: str, batch: Tensor | None, points: Tensor) -> Tensor:
+    """(N,) int64, sorted and not negative; zeros for None."""
+    if batch is None:
+        return torch.zeros(len(points), dtype=torch.int64, device=points.device)
+    check_shape(name, batch, len(points))
+    if batch.device != points.device:
+        raise ValueError(f"{name} is on {batch.device} but its points are on {points.device}")
+    check_index(name, batch, 0, 2**31)
+    check_sorted(name, batch)
+    return batch.long()
+
+
 def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:
     """Raise unless pos is (N, 3) and finite, and batch is (N,), sorted and not negative.
 
@@ -69,12 +98,5 @@ def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:
         batch as (N,) int64; zeros if it is None.
     """
     check_features("pos", pos, None, 3)
-    # A finite sum proves it quickly; only an overflow needs the closer look.
-    if not pos.sum().isfinite() and (bad := int((~pos.isfinite()).any(1).sum())):
-        raise ValueError(f"pos has {bad} points with a NaN or infinite coordinate; filter them out first")
-    if batch is None:
-        return torch.zeros(len(pos), dtype=torch.int64, device=pos.device)
-    check_shape("batch", batch, len(pos))
-    check_index("batch", batch, 0, 2**31)
-    check_sorted("batch", batch)
-    return batch.long()
+    check_finite("pos", pos)
+    return as_batch("batch", batch, pos)

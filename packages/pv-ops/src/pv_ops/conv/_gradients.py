@@ -31,7 +31,7 @@ def _task(
     masks, places = np.empty(channels, np.int64), np.empty(len(sums), np.int64)
     for r in range(len(sums)):
         places[r] = address(sums) + r * sums.strides[0]
-    count = 0
+    count = np.int64(0)
     for m in rows:
         picks[count], sources[count] = pick(table, m, tap), m
         count += picks[count] < inputs[0, 1]
@@ -60,7 +60,7 @@ def _task(
                 False,
                 (0, 0),
             )
-        count = 0
+        count = np.int64(0)
     for r in range(channels):
         for c in range(0, columns, LANES):
             store(out, low + r, first + c, load(sums, r, c))

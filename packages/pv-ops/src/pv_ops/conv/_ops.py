@@ -52,18 +52,17 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
             return grad.sum(0)
         return weighted_scatter(grad, group[:, None], grad.new_ones(grad.shape[0], 1), ctx.groups, ctx.backend)
 
-    def for_feat(feat: Tensor, taps: Tensor) -> Tensor:
-        back = None if table is None else transposed_table(table, feat.shape[0], ctx.backend)
-        return product([grad], back, taps.mT, grad.new_zeros(feat.shape[1]), None, 1.0, False, ctx.backend)
+    def for_feat(taps: Tensor) -> Tensor:
+        back = None if table is None else transposed_table(table, rows, ctx.backend)
+        return product([grad], back, taps.mT, grad.new_zeros(taps.shape[-2]), None, 1.0, False, ctx.backend)
 
-    parts = weight.split([feat.shape[1] for feat in feats], -2)
-    return (
-        [for_feat(f, w) if wanted else None for f, w, wanted in zip(feats, parts, wants_feats, strict=True)],
-        None,
-        weight_product(feats, table, grad, ctx.backend).view(weight.shape) if wants_weight else None,
-        for_bias() if wants_bias else None,
-        *[None] * 4,
-    )
+    for_weight = weight_product(feats, table, grad, ctx.backend).view(weight.shape) if wants_weight else None
+    rows, parts = feats[0].shape[0], weight.split([feat.shape[1] for feat in feats], -2)
+    # Memory peaks here, so the inputs go before their gradients come. `retain_graph` still keeps them.
+    del feats, out
+    ctx.maybe_clear_saved_tensors()
+    for_feats = [for_feat(taps) if wanted else None for taps, wanted in zip(parts, wants_feats, strict=True)]
+    return for_feats, None, for_weight, for_bias() if wants_bias else None, None, None, None, None
 
 
 register_autograd("pv_ops::product", _backward, setup_context=_save)

@@ -120,7 +120,7 @@ def to_bfloat16(rows: np.ndarray, count: int, width: int, down: int, along: int)
             store(rows, r, c, bfloat16_pair(load(rows, r, c), partner))
 
 
-@inline
+@jit
 def multiply(
     left: tuple[int, int, int],
     masks: np.ndarray,

@@ -71,7 +71,7 @@ def _share_of_product(
                     store(sums, m - start, c - low, load(bias, kind, c))
 
             for tap in range(taps):
-                count, rows, base, pitch = 0, inputs[0, 1], address(sums), sums.strides[0]
+                count, rows, base, pitch = np.int64(0), inputs[0, 1], address(sums), sums.strides[0]
                 for m in range(start, end):
                     n = pick(table, m, tap)
                     picks[np.uint64(count)], lists[SUMS, np.uint64(count)] = n, base + (m - start) * pitch
@@ -90,7 +90,11 @@ def _share_of_product(
                     sparse = high - low >= WIDE and not paired and is_sparse(left, count, depth)
                     if sparse:
                         mask_rows(left, count, depth, masks)
-                    ahead = locate(inputs, start, first + depth) if first + depth < channels else locate(inputs, end, 0)
+                    if table.shape[1] == 0:  # the inputs stream past
+                        ahead = locate(inputs, end if first + depth == channels else start, (first + depth) % channels)
+                    else:  # the weights do
+                        later = address(weight) + (tap * channels + first + depth) * weight.strides[0]
+                        ahead = later, 4 * DEPTH if high >= WIDE else 0
                     last = direct and first + depth == channels
                     source = address(lists) + lists.strides[0] * (BIAS if direct and first == 0 else SUMS)
                     target = address(lists) + lists.strides[0] * (OUT if last else SUMS)
@@ -112,7 +116,7 @@ def _share_of_product(
                             slope if last else np.float32(1),
                             sparse,
                             paired,
-                            ahead if column == low and table.shape[1] == 0 else (0, 0),
+                            ahead if column == low else (0, 0),
                         )
 
             for m in range(start, start if direct else end):
@@ -134,7 +138,9 @@ def product(
     out: np.ndarray,
 ) -> None:
     """out (M, Cout), from a table (M, K), weight (K * Cin, Cout) and bias (G, Cout)."""
-    size = round_up(-(-len(out) // round_up(-(-len(out) // BLOCK_ROWS), parts)), ROWS)
+    # A tap reaches only some rows, so wide convolutions take more, over which to spread the copying of weights.
+    most = 2 * BLOCK_ROWS if table.shape[1] and WIDE <= out.shape[1] <= BLOCK_COLUMNS // 2 else BLOCK_ROWS
+    size = round_up(-(-len(out) // round_up(-(-len(out) // most), parts)), ROWS)
     queues = make_queues(-(-len(out) // size), parts)
     for part in prange(parts):
         _share_of_product(

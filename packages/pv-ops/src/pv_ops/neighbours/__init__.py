@@ -5,10 +5,10 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from pv_ops._checks import check_features
+from pv_ops._checks import check_features, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.gather import weighted_gather
-from pv_ops.neighbours.clouds import pair, whole_number
+from pv_ops.neighbours.clouds import pair
 
 
 @geometry

@@ -1,12 +1,11 @@
 """The arguments of searches and samplers, checked and in the form that backends take."""
 
-import operator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pv_ops._checks import check_features, check_index, check_shape, check_sorted
+from pv_ops._checks import as_batch, check_features, check_finite
 
 MAX_POINTS = 2**31 - 1  # kernels keep rows in 32 bits
 
@@ -16,29 +15,15 @@ class Clouds(NamedTuple):
     offsets: Tensor  # (B + 1,) int64
 
 
-def whole_number(name: str, value: int | Tensor, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return operator.index(value)
-
-
 def count_clouds(name: str, pos: Tensor, batch_name: str, batch: Tensor | None, axes: int | None) -> int:
     """Raise unless pos is (N, axes) and finite, and batch fits it."""
     check_features(name, pos, None, axes)
     if len(pos) > MAX_POINTS or not pos.shape[1]:
         raise ValueError(f"{name} must have at most {MAX_POINTS} rows and at least one column, not {tuple(pos.shape)}")
-    # A finite sum proves it quickly; only an overflow needs the closer look.
-    if not pos.sum().isfinite() and (bad := int((~pos.isfinite()).any(1).sum())):
-        raise ValueError(f"{name} has {bad} points with a NaN or infinite coordinate; filter them out first")
+    check_finite(name, pos)
     if batch is None:
         return 1
-    check_shape(batch_name, batch, len(pos))
-    if batch.device != pos.device:
-        raise ValueError(f"{batch_name} is on {batch.device} but {name} is on {pos.device}")
-    check_index(batch_name, batch, 0, 2**31)
-    check_sorted(batch_name, batch)
+    batch = as_batch(batch_name, batch, pos)
     return int(batch[-1]) + 1 if len(batch) else 1
 
 

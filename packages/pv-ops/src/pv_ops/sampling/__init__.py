@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pv_ops._checks import check_index, check_shape
+from pv_ops._checks import check_index, check_shape, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
-from pv_ops.neighbours.clouds import as_clouds, count_clouds, whole_number
+from pv_ops.neighbours.clouds import as_clouds, count_clouds
 
 
 @geometry

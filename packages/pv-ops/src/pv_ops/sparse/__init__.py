@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from pv_ops._checks import check_features, check_index, check_points, check_shape, check_sorted
+from pv_ops._checks import as_batch, check_features, check_index, check_points, check_shape, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.profiling import reports
 from pv_ops.segment import segment_max, segment_mean, segment_sum
 from pv_ops.sparse._keys import BITS, Layout
+
+LARGEST = 2**31 - 1
 
 
 class Subsample(NamedTuple):
@@ -98,7 +100,7 @@ def submanifold_map(
         >>> submanifold_map(torch.tensor([[0, 0, 0], [0, 0, -1]]))[:, 12:15].tolist()
         [[1, 0, -1], [-1, 1, 0]]
     """
-    _check_integer("kernel_size", kernel_size, 1)
+    kernel_size = whole_number("kernel_size", kernel_size, 1, LARGEST)
     if kernel_size % 2 == 0:
         raise ValueError(f"kernel_size must be odd, not {kernel_size}")
     reach = kernel_size // 2
@@ -126,9 +128,9 @@ def strided_map(
         >>> down.coords.tolist(), down.table[:, :2].tolist()
         ([[0, 0, -1], [0, 0, 0]], [[-1, 1], [2, 0]])
     """
-    _check_integer("kernel_size", kernel_size, 1)
-    _check_integer("stride", stride, 1)
-    _check_integer("padding", padding, 0)
+    kernel_size = whole_number("kernel_size", kernel_size, 1, LARGEST)
+    stride = whole_number("stride", stride, 1, LARGEST)
+    padding = whole_number("padding", padding, 0, LARGEST)
     run, layout, keys, rows = _index(coords, batch, kernel_size, stride, padding, backend)
     corners = run.corners(keys, layout, kernel_size, stride)
     places = torch.arange(len(corners), dtype=torch.int32, device=coords.device)
@@ -156,7 +158,7 @@ def transposed_map(table: Tensor, rows: int, *, check: bool = True, backend: Bac
         [[-1, 1], [-1, 0], [1, -1]]
     """
     check_shape("table", table, None, None)
-    _check_integer("rows", rows, 0)
+    rows = whole_number("rows", rows, 0, LARGEST)
     if check:
         check_index("table", table, -1, rows)
     back = load_backend(__name__, backend, table).transposed_map(table.int(), rows)
@@ -172,12 +174,7 @@ def _index(
     check_shape("coords", coords, None, 3)
     if coords.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"coords must be int32 or int64, not {coords.dtype}; grid_subsample turns positions into them")
-    if batch is None:
-        batch = torch.zeros(len(coords), dtype=torch.int64, device=coords.device)
-    else:
-        check_shape("batch", batch, len(coords))
-        check_index("batch", batch, 0, 2**31)
-        check_sorted("batch", batch)
+    batch = as_batch("batch", batch, coords)
     run = load_backend(__name__, backend, coords, batch)
     low, high = _bounds(run, "coords", coords)
     # With room for every window, none wraps round into another line. Windows start at multiples of the stride.
@@ -188,7 +185,7 @@ def _index(
             f"coords run from {low} to {high} in {_last(batch) + 1} clouds, which takes {layout.bits} bits of at most "
             f"{BITS}; move the clouds to a common origin, or drop far outliers"
         )
-    keys, rows = run.sort(coords, batch.long(), layout)
+    keys, rows = run.sort(coords, batch, layout)
     if (repeated := keys[1:] == keys[:-1]).count_nonzero():
         twice = coords[rows[1:][repeated][0]].tolist()
         raise ValueError(f"coords has the voxel {twice} twice in one cloud; merge repeats, as grid_subsample does")
@@ -204,10 +201,3 @@ def _bounds(run: ModuleType, name: str, coords: Tensor) -> tuple[list[int], list
 
 def _last(batch: Tensor) -> int:
     return int(batch[-1]) if len(batch) else 0
-
-
-def _check_integer(name: str, value: int, least: int) -> None:
-    if not isinstance(value, int):
-        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
-    if not least <= value < 2**31:
-        raise ValueError(f"{name} must lie in [{least}, 2^31), not {value}")

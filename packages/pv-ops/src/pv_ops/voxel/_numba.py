@@ -10,7 +10,7 @@ from pv_ops._jit import Kernel, as_array, empty, jit, share
 
 @jit
 def _centre(pos: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    out = np.zeros_like(pos)
+    out = np.empty(pos.shape, np.float32)
     for cloud in range(len(offsets) - 1):
         start, end = offsets[cloud], offsets[cloud + 1]
         own, x, y, z = pos[start:end], 0.0, 0.0, 0.0
@@ -119,7 +119,8 @@ def _kernel_map(
         start, end = share(len(keys), part, parts)
         for m in range(start, end):
             if np.uint32(keys[m]) >= len(flat):
-                table[m] = -1
+                for tap in range(len(steps)):
+                    table[m, tap] = -1
                 continue
             _, x, y, z = _split(keys[m], r)
             if reach <= min(x, y, z) and max(x, y, z) < r - reach:  # away from the faces, as most are
