@@ -126,3 +126,34 @@ def test_bad_arguments():
     for category in None, 3, torch.tensor([1.0]), torch.tensor([16]), torch.tensor([1, 2]):
         with pytest.raises(ValueError, match="needs category"):
             model(pos, pos, category=category)
+
+
+@pytest.mark.parametrize("name", list_models())
+@pytest.mark.parametrize("changes", [{}, {"point": ()}])
+def test_an_optimized_network_gives_the_same_in_pieces(name, changes, monkeypatch):
+    model = unsettle(create_model(name, width=0.25, resolution=0.25, **changes)).eval()
+    sizes = torch.tensor([0, 130, 0, 10, 20, 1, 45, 0, 41, 3])  # around a piece of 41 rows
+    pos, batch = torch.rand(250, 3), torch.repeat_interleave(sizes)
+    args = pos, torch.rand(250, model.config.in_channels), batch, torch.arange(10) if model.config.categories else None
+    monkeypatch.setattr("pv_models.pvcnn.PIECE_FLOATS", 40 * (sum(model.config.point) + model.config.head[0]))
+    fast, rows = optimize(model), []
+    fast.logits.register_forward_hook(lambda _, __, out: rows.append(len(out)))
+    assert_near(fast(*args), model(*args), 1e-5)
+    assert (max(rows), sum(rows)) == (41, 250)
+
+
+def test_a_compiled_network_trains_as_the_original():
+    model = create_model("pvcnn.s3dis", width=0.125, resolution=0.25, convs=((64, 32),), dropout=(0.0, 0.0))
+    pos, feat, batch = torch.rand(200, 3), torch.rand(200, 6), torch.arange(200) // 50
+    results = []
+    for network in model, torch.compile(model, backend="aot_eager"):
+        logits = network(pos, feat, batch)
+        results.append([logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))])
+    torch.testing.assert_close(*results)
+
+
+def test_a_kept_graph_gives_its_gradient_twice():
+    model = create_model("pvcnn.scan")
+    loss = model(torch.rand(99, 3), torch.rand(99, 11)).square().mean()
+    first, second = (torch.autograd.grad(loss, list(model.parameters()), retain_graph=True) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 import torch.nn.functional as F
@@ -146,7 +146,7 @@ class PVCNN(nn.Module):
     @property
     def _folded(self) -> bool:
         """Whether `optimize` has been here, so that the layers after the convolutions treat each row alone."""
-        return all(layer.norm is None for layer in (*self.point, *self.cloud, *self.head))
+        return all(isinstance(layer, Dense) and layer.norm is None for layer in (*self.point, *self.cloud, *self.head))
 
     @property
     def _piece(self) -> int:
@@ -155,7 +155,7 @@ class PVCNN(nn.Module):
     def _classify(
         self, skips: list[Tensor], feat: Tensor, batch: Tensor, offsets: Tensor, category: Tensor | None
     ) -> Tensor:
-        first, *rest = self.head
+        first, *rest = cast(list[Dense], self.head)
         if not self._folded or len(feat) <= self._piece:
             wide = _outputs(self.point, feat)
             cloud = self._describe(pv_ops.segment_max(wide[-1], offsets, check=False), category)

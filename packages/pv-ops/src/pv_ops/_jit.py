@@ -128,4 +128,4 @@ def claim(queues: np.ndarray, part: int) -> int:
 def empty(*shape: int, dtype: type = np.float32) -> Tensor:
     """A tensor aligned to cache lines. NumPy asks for huge pages, which saves most page faults."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return torch.from_numpy(np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw)) % 64))
+    return torch.from_numpy(np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw.data)) % 64))

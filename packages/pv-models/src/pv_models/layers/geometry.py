@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 import pv_ops
@@ -22,7 +23,9 @@ class Geometry:
     def build(self, make: Callable[..., T], *args: Hashable) -> T:
         """make(self, *args), computed the first time that it is asked for."""
         if (make, args) not in self._built:
-            self._built[make, args] = make(self, *args)
+            # Tables have sizes that depend on the data, so compiling their making gains nothing.
+            run = torch.compiler.disable(make) if torch.compiler.is_compiling() else make
+            self._built[make, args] = run(self, *args)
         return self._built[make, args]
 
     def voxel_grid(self, resolution: int, normalize: bool) -> pv_ops.VoxelGrid:

@@ -108,6 +108,7 @@ class PVConv(nn.Module):
             if level is not levels[-1]:
                 difference, background = level.split(voxels, uniform=background is None)
 
+        assert level.reads is not None
         out = pv_ops.weighted_gather(voxels, *level.reads, check=False)
         if self.gate is None:
             return out

@@ -64,7 +64,7 @@ def _share_of_product(
         for low in range(0, out.shape[1], BLOCK_COLUMNS):
             high = min(low + BLOCK_COLUMNS, out.shape[1])
             for m in range(start, end):
-                kind = np.int64(min(np.uint32(group[m]), len(bias) - 1)) if len(group) else 0
+                kind = min(max(group[m], 0), len(bias) - 1) if len(group) else 0
                 lists[BIAS, m - start] = address(bias) + kind * bias.strides[0] + 4 * low
                 lists[OUT, m - start] = address(out) + m * out.strides[0] + 4 * low
                 for c in range(low, low if direct else round_up(high, COLUMNS), LANES):
