@@ -14,28 +14,29 @@ KIND_COLOURS = "#d1495b", "#edae49", "#00798c", "#b5b5b5"
 
 def draw(inference, models, path):
     """From the rows of the groups Inference and Models."""
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
-    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    figure = Figure(figsize=(12, 4.6), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
     _speed(left, {case: row.figures for case, row in inference.items() if row.figures})
     _breakdown(right, {case: row.figures for case, row in models.items() if row.figures})
     for axes in left, right:
         axes.spines[["top", "right"]].set_visible(False)
         if axes.containers:
-            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3 if axes is left else 2, frameon=False)
     with mpl.rc_context({"svg.hashsalt": "pv3d", "svg.fonttype": "none"}):  # small, and the same for the same figures
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
 def _speed(axes, rows):
-    shown = {f"{n}\nwidth {w:g}": rows[describe(n, w)] for n in PUBLISHED for w in WIDTHS if describe(n, w) in rows}
+    labels = {describe(name, w): f"{name.partition('.')[2]}\nwidth {w:g}" for name in PUBLISHED for w in WIDTHS}
+    shown = {label: rows[case] for case, label in labels.items() if case in rows}
     for number, ((engine, title), colour) in enumerate(zip(ENGINES.items(), ENGINE_COLOURS, strict=True)):
         bars = [(place, row["plain"] / row[engine]) for place, row in enumerate(shown.values()) if engine in row]
         places = [place + 0.21 * (number - 1.5) for place, _ in bars]
         drawn = axes.bar(places, [ratio for _, ratio in bars], 0.21, color=colour, label=title)
-        axes.bar_label(drawn, fmt="{:.1f}", fontsize=8)
+        axes.bar_label(drawn, fmt="{:.1f}", fontsize=7.5)
     axes.axhline(1, color="black", linewidth=0.7, linestyle=":", zorder=0, label="Plain PyTorch")
     axes.set_xticks(range(len(shown)), shown, fontsize=9)
-    axes.set(title="float32 inference, two threads", ylabel="Times as fast as plain")
+    axes.set(title="PVCNN inference in float32, batches of 8, two threads", ylabel="Times as fast as plain")
 
 
 def _breakdown(axes, rows):
