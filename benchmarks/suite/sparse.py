@@ -18,23 +18,25 @@ def in_order(feat, coords):
 
 class Sparse(Group):
     cases = {
-        f"{kind}, {channels} channels": (kind, channels)
+        f"{kind}, {channels} channels{', after ReLU' * relu}": (kind, channels, relu)
         for kind in ("submanifold", "strided")
-        for channels in pick([16, 32, 64, 128], [16])
+        for channels, relu in pick([(16, 0), (32, 0), (64, 0), (128, 0), (64, 1), (128, 1)], [(16, 0)])
     }
     figures = {
         "pv3d": Figure("pv3d, ms"),
         "spconv": Figure("spconv, ms"),
+        "rate": Figure("spconv, GFLOP/s", "rate"),
         "of_peer": Figure("Against spconv", "speed-up"),
     }
 
     @staticmethod
-    def measure(kind, channels):
+    def measure(kind, channels, relu):
         import spconv.pytorch as spconv
 
         torch.set_num_threads(1)
         coords = voxel_coords(real_scan(data_folder(), POINTS), VOXEL_M)
         feat, indices = torch.randn(len(coords), channels), F.pad(coords, (1, 0))
+        feat = feat.relu() if relu else feat
         extent = (coords.amax(0) // 2 * 2 + 2).tolist()  # even, or a stride of 2 would drop the last voxels
         if kind == "submanifold":
             layer = spconv.SubMConv3d(channels, channels, 3, bias=False).eval()
@@ -42,11 +44,15 @@ class Sparse(Group):
             layer = spconv.SparseConv3d(channels, channels, 2, 2, bias=False).eval()
         weight = layer.weight.detach().flatten(1, 3).permute(1, 2, 0).contiguous()
 
-        def ours():
+        def build():
             if kind == "submanifold":
-                return pv_ops.table_conv(feat, weight, pv_ops.submanifold_map(coords, 3)), coords
+                return coords, pv_ops.submanifold_map(coords, 3)
             coarse = pv_ops.strided_map(coords, 2, 2)
-            return pv_ops.table_conv(feat, weight, coarse.table), coarse.coords
+            return coarse.coords, coarse.table
+
+        def ours():
+            outputs, table = build()
+            return pv_ops.table_conv(feat, weight, table), outputs
 
         def theirs():
             out = layer(spconv.SparseConvTensor(feat, indices, extent, 1))
@@ -57,8 +63,9 @@ class Sparse(Group):
 
         with torch.no_grad():
             times = alternate({"pv3d": ours, "spconv": theirs}, check, seconds=1)
-        return times | {"of_peer": times["pv3d"] / times["spconv"]}
+        gflop = 2e-9 * int((build()[1] >= 0).sum()) * channels**2
+        return times | {"rate": times["spconv"] / gflop, "of_peer": times["pv3d"] / times["spconv"]}
 
     @staticmethod
-    def targets(kind, channels):
+    def targets(kind, channels, relu):
         return {"of_peer": Target("Sparse convolution against spconv", 1 / 2)}

@@ -155,27 +155,28 @@ class PVCNN(nn.Module):
     def _classify(
         self, skips: list[Tensor], feat: Tensor, batch: Tensor, offsets: Tensor, category: Tensor | None
     ) -> Tensor:
-        first, *rest = cast(list[Dense], self.head)
+        first = cast(Dense, self.head[0])
         if not self._folded or len(feat) <= self._piece:
             wide = _outputs(self.point, feat)
             cloud = self._describe(pv_ops.segment_max(wide[-1], offsets, check=False), category)
-            pieces = iter([first([*skips, *wide[1:]], cloud, batch)])
-        else:
-            # One large cloud. Each piece's share of the first head layer is kept until the maximum is known.
-            shares, peaks = [], []
-            for *own, part in zip(*(t.tensor_split(-(-len(feat) // self._piece)) for t in (*skips, feat)), strict=True):
-                wide = _outputs(self.point, part)
-                peaks.append(pv_ops.segment_max(wide[-1], offsets.clamp_max(len(part)), check=False))
-                shares.append(first([*own, *wide[1:]], alone=True))
-            bias = first.cloud_bias(self._describe(torch.stack(peaks).amax(0), category))
-            pieces = (share.add_(bias).relu_() for share in shares)
-        del wide
-        logits = []
-        for feat in pieces:
-            for dropout, layer in zip(self.dropout, (*rest, self.logits), strict=True):
-                feat = layer(dropout(feat))
-            logits.append(feat)
-        return torch.cat(logits) if len(logits) > 1 else logits[0]
+            return self._finish(first([*skips, *wide[1:]], cloud, batch))
+
+        # One large cloud. Each piece's share of the first head layer is kept until the maximum is known.
+        shares, peaks = [], []
+        for *own, part in zip(*(t.tensor_split(-(-len(feat) // self._piece)) for t in (*skips, feat)), strict=True):
+            wide = _outputs(self.point, part)
+            peaks.append(pv_ops.segment_max(wide[-1], offsets.clamp_max(len(part)), check=False))
+            shares.append(first([*own, *wide[1:]], alone=True))
+            del wide
+        bias = first.cloud_bias(self._describe(torch.stack(peaks).amax(0), category))
+        return torch.cat([self._finish(share.add_(bias).relu_()) for share in shares])
+
+    def _finish(self, feat: Tensor) -> Tensor:
+        """Logits from the output of the first head layer."""
+        for dropout, layer in zip(self.dropout, [*self.head, self.logits][1:], strict=True):
+            feat = dropout(feat)  # a statement of its own, which frees its input
+            feat = layer(feat)
+        return feat
 
     def _describe(self, peak: Tensor, category: Tensor | None) -> Tensor:
         """What the head knows of each cloud."""
