@@ -56,8 +56,9 @@ def real_scan(data, points):
 
 
 def voxel_coords(pos, size):
-    """(V, 3) int32: the occupied cells of a grid, in ascending order."""
-    return torch.from_numpy(np.unique(((pos - pos.amin(0)) / size).int().numpy(), axis=0))
+    """(V, 3) int32: the occupied cells of a grid, in the order in which the points reach them."""
+    cells = ((pos - pos.amin(0)) / size).int()
+    return cells[np.sort(np.unique(cells.numpy(), axis=0, return_index=True)[1])]
 
 
 @cache

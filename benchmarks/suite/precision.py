@@ -12,17 +12,13 @@ from pv_data import LasReader, Scan, find_scans
 from pv_models import load_model, optimize
 from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs, score
+from pv_ops.conv._tile import PAIRS
 
 from ..contenders import PUBLISHED, WIDTHS, describe, flat, sides
 from ..harness import Figure, Group, Target, alternate, check_close, pick
 from ..inputs import data_folder
 
 PRECISIONS = "float32", "bfloat16"
-
-
-def has_bfloat16():
-    """Whether the processor multiplies in bfloat16 itself."""
-    return any(has for feature, has in torch.cpu.get_capabilities().items() if "bf16" in feature)
 
 
 def check(answers):
@@ -57,7 +53,7 @@ class Bfloat16(Group):
         runs = {precision: partial(optimize(model, precision), *args) for precision in PRECISIONS}
         with torch.inference_mode():
             times = alternate(runs | {"plain": partial(plain, *stacked)}, check)
-        return times | {"of_plain": times["bfloat16"] / times["plain"], "emulated": int(not has_bfloat16())}
+        return times | {"of_plain": times["bfloat16"] / times["plain"], "emulated": int(not PAIRS)}
 
     @staticmethod
     def targets(name, width):

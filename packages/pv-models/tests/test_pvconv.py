@@ -100,3 +100,11 @@ def test_trains_under_autocast_inside_another_network():
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         PVConv(3, 8, **options)
+
+
+def test_squeeze_excitation_counts_a_large_grid_in_half_precision():
+    layer, pos, feat = PVConv(4, 16, 48, se=True).eval(), torch.rand(500, 3), torch.rand(500, 4)
+    want = layer(pos, feat)
+    with torch.autocast("cpu", torch.half):
+        torch.testing.assert_close(layer(pos, feat).float(), want, rtol=0, atol=0.01)
+    torch.testing.assert_close(layer.half()(pos, feat.half()).float(), want, rtol=0, atol=0.01)

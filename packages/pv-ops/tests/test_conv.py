@@ -79,6 +79,17 @@ def test_skipping_zeros_changes_no_bit():
     assert linear(sparse, weight, slope=0.1).equal(among_dense)
 
 
+@pytest.mark.parametrize("after", [15, 16, 128])
+def test_relu_keeps_infinity(backend, after):
+    assert linear(torch.tensor([[torch.inf]]), torch.ones(1, after), slope=0, backend=backend).isposinf().all()
+
+
+def test_the_result_has_the_dtype_of_the_weight(backend):
+    feat, weight = torch.ones(1, 2).half(), torch.ones(1, 2, 3)
+    for out in linear(feat, weight[0], backend=backend), table_conv(feat, weight, torch.tensor([[0]]), backend=backend):
+        torch.testing.assert_close(out, torch.full((1, 3), 2.0))
+
+
 def test_nan_is_not_skipped():
     feat = torch.zeros(20, 64)
     feat[3, 7] = torch.nan

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
@@ -28,13 +29,19 @@ def test_a_worker_on_one_thread_gives_the_same_bits():
     torch.testing.assert_close(next(iter(loader)), here, rtol=0, atol=0)
 
 
-def test_a_worker_that_asks_for_threads_survives():
-    def multiply(_):
-        torch.set_num_threads(2)
-        return pv_ops.linear(torch.ones(9, 2), torch.ones(2, 2))
-
-    here = pv_ops.linear(torch.ones(9, 2), torch.ones(2, 2))
-    assert next(iter(DataLoader([0], batch_size=None, collate_fn=multiply, num_workers=1, timeout=300))).equal(here)
+@pytest.mark.parametrize("before", ["x.exp()", "pv_ops.linear(x, x)"])
+def test_a_forked_worker_that_asks_for_threads_survives(before):
+    code = f"""
+import torch, pv_ops
+x = torch.ones(500, 500)
+{before}
+def multiply(_):
+    torch.set_num_threads(2)
+    return pv_ops.linear(x[:2], x)[0, 0].item()
+loader = torch.utils.data.DataLoader([0], collate_fn=multiply, num_workers=1, timeout=120)
+print(*loader)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "500.0"
 
 
 def test_threads_at_once_give_the_same_bits():

@@ -1,7 +1,10 @@
 """The differentiable operators under torch's own tools."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pv_ops
@@ -94,3 +97,22 @@ def test_unchecked_indices_stay_inside_their_buffers():
     voxels = pv_ops.cover(wild, 1, 2, check=False)
     assert voxels.keys.tolist() == [0, 3]
     assert pv_ops.kernel_map(voxels, pv_ops.Voxels(wild[0], voxels.rows), 1).tolist() == [[0], [-1]]
+
+
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"dropout"}))
+def test_forward_mode_and_function_transforms(name):
+    x, tangent, w = torch.randn(9, 5), torch.randn(9, 5), torch.randn(2, 5, 5)
+    call = partial(CALLS[name], w=w)
+    want = (torch.autograd.functional.jacobian(call, x) * tangent).sum((2, 3))
+    with forward_ad.dual_level():
+        torch.testing.assert_close(forward_ad.unpack_dual(call(forward_ad.make_dual(x, tangent))).tangent, want)
+    torch.testing.assert_close(torch.func.jvp(call, (x,), (tangent,))[1], want)
+    torch.testing.assert_close(torch.func.functionalize(call)(x), call(x))
+
+
+def test_shapes_are_checked_even_without_check():
+    for unit, batch in (torch.zeros(4, 3), torch.zeros(1)), (torch.zeros(4, 2), torch.zeros(4)):
+        with pytest.raises(ValueError, match="must have shape"):
+            pv_ops.voxel_grid(unit, 2, batch.long(), check=False)
+        with pytest.raises(ValueError, match="must have shape"):
+            pv_ops.to_unit_cube(unit, batch.long(), check=False)

@@ -14,7 +14,7 @@ def optimize(model: M, precision: Literal["float32", "bfloat16"] = "float32") ->
     """A frozen copy with batch norm folded into the weights and activations fused, called like the original.
 
     Any module will do: our layers inside it are tuned, and the rest is only put in eval mode.
-    "bfloat16" rounds the operands of their products, which pays only on processors with instructions for it.
+    "bfloat16" rounds the operands of their products, which pays only on AMD processors with AVX-512 BF16.
     """
     if precision not in ("float32", "bfloat16"):
         raise ValueError(f"precision must be 'float32' or 'bfloat16', not {precision!r}")

@@ -65,7 +65,7 @@ def as_index(name: str, index: Tensor, low: int, high: int, check: bool, ordered
     return index if index.dtype == torch.int32 else index.int()
 
 
-def whole_number(name: str, value: int | Tensor, least: int, most: int = 2**63 - 1) -> int:
+def whole_number(name: str, value: int | Tensor, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     if not least <= value <= most:
@@ -89,6 +89,16 @@ def as_batch(name: str, batch: Tensor | None, points: Tensor) -> Tensor:
     check_index(name, batch, 0, 2**31)
     check_sorted(name, batch)
     return batch.long()
+
+
+def cloud_count(batch: Tensor) -> int:
+    """B, for a sorted batch. No points count as one cloud."""
+    return int(batch[-1]) + 1 if len(batch) else 1
+
+
+def check_slope(slope: float) -> None:
+    if not 0 <= slope <= 1:
+        raise ValueError(f"slope must lie in [0, 1], not {slope}")
 
 
 def check_points(pos: Tensor, batch: Tensor | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Choose the module that runs an operator, and present operators to torch."""
 
+import os
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
@@ -8,6 +9,7 @@ from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.jit import is_tracing
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
@@ -16,20 +18,29 @@ from pv_ops.profiling import F, reports
 
 Backend = Literal["auto", "reference", "numba", "scatter", "spconv"]
 
+forked = False  # noted here, as the kernels may first be imported after the fork
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(forked=True))
+
 
 def choose(backend: Backend, *tensors: Tensor | None, extra: Backend | None = None) -> Backend:
     """The backend for these tensors. One asked for by name runs or raises; `extra` is an optional one that applies."""
+    # Kernels see only plain memory, so they would drop what these transforms wrap around a tensor.
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if backend not in ("auto", "reference"):
+            raise ValueError(f"torch.func and forward-mode gradients need the reference, not backend={backend!r}")
+        return "reference"
     if backend == "reference" or backend == extra:
         return backend
     if backend not in ("auto", "numba"):
         names = ", ".join(repr(name) for name in ("auto", "reference", "numba", extra) if name)
         raise ValueError(f"backend must be one of {names}, not {backend!r}")
+    fits = True
     for tensor in tensors:
-        if tensor is not None and (not tensor.is_cpu or tensor.dtype == torch.float64):
-            if backend == "numba":
-                raise ValueError("the numba backend takes CPU tensors of at most 32-bit floats; use backend='auto'")
-            return "reference"
-    return "numba"
+        fits = fits and (tensor is None or (tensor.is_cpu and tensor.dtype != torch.float64))
+    if backend == "numba" and not fits:
+        raise ValueError("the numba backend takes CPU tensors of at most 32-bit floats; use backend='auto'")
+    return "numba" if fits else "reference"
 
 
 @cache

@@ -1,7 +1,6 @@
 """Compile Numba kernels, and launch them on tensors with torch's threads."""
 
 import math
-import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,8 +11,10 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from torch import Tensor
+
+from pv_ops import _dispatch
 
 _HALF = torch.bfloat16, torch.float16
 
@@ -30,9 +31,8 @@ def jit(function: Callable[..., Any], parallel: bool = False) -> Callable[..., A
         return numba.njit(function, **options)
 
 
-def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a small part of a kernel, which is compiled with its caller."""
-    return numba.njit(function, inline="always")
+# For the helpers of inner loops, where counting references to arrays would cost more than the work.
+inline = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -45,7 +45,6 @@ def as_array(tensor: Tensor) -> np.ndarray:
 class _Pool(threading.local):
     """How the calling thread runs kernels."""
 
-    forked = False
     threads = parts = 1
     guard: AbstractContextManager[Any] = nullcontext()
     lock = threading.Lock()
@@ -60,8 +59,6 @@ class _Pool(threading.local):
 
 
 _pool = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(_Pool, "forked", True))
 
 
 class Kernel:
@@ -80,7 +77,7 @@ class Kernel:
 
     def __call__(self, *args: Any) -> None:
         arrays = [as_array(a) if isinstance(a, Tensor) else a for a in args]
-        threads = 1 if _pool.forked else torch.get_num_threads()
+        threads = 1 if _dispatch.forked else torch.get_num_threads()
         if threads != _pool.threads:
             _pool.follow(threads)
         if _pool.parts == 1:

@@ -1,35 +1,23 @@
-"""LANES float32 values as one Numba value, with arithmetic, for loops over channels.
+"""Lanes of 16 floats for loops over channels, with loads and stores that stop at the end of a row.
 
 Rows here are often 16 or 32 floats long. The loops that the compiler vectorises by itself spend longer
 on checking for overlap and on remainders than on so little work.
 """
 
-import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic
+
+from pv_ops._lanes import Lanes, broadcast, spread
 
 LANES = 16
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
-class _Vector(types.Type): ...
-
-
-_vector = _Vector(f"float32x{LANES}")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
-
-
-def broadcast(builder: Any, value: Any, lanes: int = LANES) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
-
-
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    return value if kind == _vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
+_vector = Lanes(types.float32, LANES)
 
 
 def _access(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:
@@ -40,7 +28,7 @@ def _access(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
     index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
     pointer = builder.bitcast(cgutils.get_item_pointer(context, builder, kind, array, index), _FLOATS.as_pointer())
     left = builder.trunc(builder.sub(builder.extract_value(array.shape, 1), index[1]), ir.IntType(32))
-    mask = builder.icmp_signed("<", _INTS(list(range(LANES))), broadcast(builder, left))
+    mask = builder.icmp_signed("<", _INTS(list(range(LANES))), broadcast(builder, left, LANES))
     return pointer, builder.icmp_signed(">=", left, left.type(LANES)), mask
 
 
@@ -85,7 +73,7 @@ def store(context: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
 
 @intrinsic
 def splat(context: Any, value: Any) -> Any:
-    return _vector(value), lambda context, builder, _, args: _as_vector(context, builder, args[0], value)
+    return _vector(value), lambda context, builder, _, args: spread(context, builder, args[0], value, _vector)
 
 
 @intrinsic
@@ -121,19 +109,3 @@ def bfloat16_pair(context: Any, high: Any, low: Any) -> Any:
         return builder.bitcast(builder.or_(builder.shl(rounded(args[0]), _INTS(16)), rounded(args[1])), _FLOATS)
 
     return _vector(_vector, _vector), generate
-
-
-def _define(operation: Any, instruction: str) -> None:
-    @intrinsic
-    def apply(context: Any, a: Any, b: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(args[0], _as_vector(context, builder, args[1], b))
-
-        return _vector(a, b), generate
-
-    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == _vector else None)
-
-
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")

@@ -47,8 +47,10 @@ class Level:
     def mean(self, feat: Tensor) -> Tensor:
         """(B, C): the mean over every voxel of each cloud's dense grid."""
         offsets, rest = self._by_cloud
-        total, share = pv_ops.segment_sum(feat, offsets, check=False), 1 / len(self.background.kind)
-        return total.addmm(rest.to(feat.dtype), feat[len(self.voxels) :], beta=share, alpha=share)
+        wide = feat.to(torch.promote_types(feat.dtype, torch.float32))  # half precision cannot count this far
+        total = pv_ops.segment_sum(wide, offsets, check=False) / len(self.background.kind)
+        shares = rest.to(wide.dtype) / len(self.background.kind)
+        return total.addmm(shares, wide[len(self.voxels) :]).to(feat.dtype)
 
     @cached_property
     def count(self) -> Tensor:

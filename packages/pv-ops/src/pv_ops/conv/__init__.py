@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from pv_ops._checks import as_index, check_features, check_shape
+from pv_ops._checks import as_index, check_features, check_shape, check_slope
 from pv_ops._dispatch import Backend, choose, load_backend
 from pv_ops.conv import _ops, reference
 from pv_ops.profiling import reports
@@ -40,7 +40,7 @@ def table_conv(
         check: False skips the checks of table and group, for ones known to be right.
 
     Returns:
-        (M, Cout). On the CPU a row's bits depend neither on other rows nor on the thread count.
+        (M, Cout), dtype of weight. On the CPU a row's bits depend neither on other rows nor on the thread count.
 
     Example:
         >>> import torch
@@ -107,8 +107,7 @@ def _epilogue(
 ) -> tuple[Tensor, Tensor | None]:
     """Validate what follows the product."""
     channels = weight.shape[-1]
-    if not 0 <= slope <= 1:
-        raise ValueError(f"slope must lie in [0, 1], not {slope}")
+    check_slope(slope)
     if bias is None:
         bias = weight.new_zeros(channels)
     if group is None:

@@ -4,8 +4,9 @@ import numpy as np
 from numba import prange
 
 from pv_ops._jit import Kernel, claim, jit, make_queues, share
+from pv_ops._memory import address
 from pv_ops._vector import LANES, load, store
-from pv_ops.conv._panels import DEPTH, address, is_sparse, multiply, pick, round_up, scratch, stage
+from pv_ops.conv._panels import DEPTH, is_sparse, multiply, pick, round_up, scratch, stage
 from pv_ops.conv._tile import COLUMNS, ROWS, WIDE
 
 SIDE = 256  # a task's SIDE x SIDE sums stay in the second-level cache

@@ -2,9 +2,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pv_ops._jit import as_array, empty, jit
+from pv_ops._jit import as_array, empty
 from pv_ops.conv import _gradients, _products
-from pv_ops.sparse._numba import transposed_map
+from pv_ops.sparse import transposed_map
 
 TASKS = 16  # partial sums of the weight gradient; fixed, so that the thread count changes no bit
 _NO_GROUP = np.empty(0, np.int32)
@@ -50,16 +50,5 @@ def weight_product(feats: list[Tensor], table: Tensor | None, grad: Tensor) -> T
     return out.sum(0).to(grad.dtype)
 
 
-@jit
-def _present(table: np.ndarray) -> int:
-    count = 0
-    for entry in table.reshape(-1):
-        count += entry >= 0
-    return count
-
-
 def transposed_table(table: Tensor, rows: int) -> Tensor:
-    back = transposed_map(table, rows)
-    if _present(as_array(back)) != _present(as_array(table)):
-        raise ValueError("a column of table names the same row twice, which no convolution does")
-    return back
+    return transposed_map(table, rows, backend="numba")

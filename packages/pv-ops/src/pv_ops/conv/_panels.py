@@ -3,15 +3,11 @@
 Both are first copied together. That gathers, joins and pads them, and keeps the panel in the first-level cache.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import carray, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import carray
 
 from pv_ops._jit import inline, jit
+from pv_ops._memory import address, floats_at, prefetch
 from pv_ops._vector import LANES, bfloat16_pair, load, nonzero_bits, splat, store
 from pv_ops.conv._tile import COLUMNS, PAIRS, ROWS, WIDE, dense_tile, paired_tile, sparse_tile
 
@@ -20,31 +16,10 @@ SPARSE = 0.62  # below this share of nonzero inputs, skipping the zeros pays
 SAMPLE = 8  # rows from which that share is judged
 
 
-@intrinsic
-def _floats_at(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.float32)(types.int64), generate
-
-
-@intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
-    """Start moving DEPTH floats into the second-level cache. Any address will do, since nothing is read."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer, flag = builder.inttoptr(args[0], cgutils.voidptr_t), cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(0, 4 * DEPTH, 64):
-            builder.call(prefetch, [builder.gep(pointer, [flag(line)]), flag(0), flag(2), flag(1)])
-
-    return types.void(types.int64), generate
-
-
 @inline
-def address(array: np.ndarray) -> Any:
-    return np.int64(array.ctypes.data)
+def _fetch(start: int) -> None:
+    for line in range(0, 4 * DEPTH, 64):
+        prefetch(start + line)
 
 
 @jit
@@ -71,7 +46,7 @@ def stage(inputs: np.ndarray, picks: np.ndarray, count: int, low: int, high: int
     """out[r] = channels low to high of row picks[r] of the joined inputs, each given as address, rows, channels."""
     first = 0
     for i in range(len(inputs)):
-        feat = carray(_floats_at(inputs[i, 0]), (inputs[i, 1], inputs[i, 2]))
+        feat = carray(floats_at(inputs[i, 0]), (inputs[i, 1], inputs[i, 2]))
         start, end = max(low - first, 0), min(high - first, feat.shape[1])
         for r in range(count if start < end else 0):
             n = picks[np.uint64(r)]
@@ -140,12 +115,12 @@ def multiply(
     if sparse and width == WIDE:
         for r in range(count):
             if ahead[1]:
-                _prefetch(ahead[0] + r * ahead[1])
+                _fetch(ahead[0] + r * ahead[1])
             sparse_tile(a + r * a_row, a_step, panel, masks[np.uint64(r)], c + 8 * r, d + 8 * r, shift, slope)
         return
     for r in range(0, count, ROWS):
         for row in range(r, r + ROWS if ahead[1] else r):
-            _prefetch(ahead[0] + row * ahead[1])
+            _fetch(ahead[0] + row * ahead[1])
         for j in range(0, 4 * width, 4 * COLUMNS):
             if PAIRS and paired:
                 paired_tile(a + r * a_row, a_row, a_step, panel + j, depth, c + 8 * r, d + 8 * r, shift + j, slope)

@@ -7,10 +7,10 @@ import numpy as np
 from numba import prange
 
 from pv_ops._jit import Kernel, claim, jit, make_queues
+from pv_ops._memory import address
 from pv_ops._vector import LANES, load, splat, store, where_positive
 from pv_ops.conv._panels import (
     DEPTH,
-    address,
     is_sparse,
     locate,
     mask_rows,
@@ -86,6 +86,8 @@ def _share_of_product(
                     stage(inputs, picks, count, first, first + depth, left)
                     if rounded:
                         words = (depth + 1) // 2 if paired else depth
+                        for r in range(count if paired and depth % 2 else 0):
+                            left[r, depth] = 0  # the last channel's partner
                         to_bfloat16(left, count, words, 0, words)
                     sparse = high - low >= WIDE and not paired and is_sparse(left, count, depth)
                     if sparse:

@@ -60,4 +60,4 @@ def table_conv(feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group:
         out = _Convolution.apply(feat.to(dtype), filters, pairs, counts, len(table))
     else:  # spconv refuses empty work; this is zero, and so are its gradients
         out = (feat[:0] @ weight[0]).sum(0).expand(len(table), -1)
-    return F.leaky_relu(out + (bias if group is None else bias[group]), slope).to(feat.dtype)
+    return F.leaky_relu(out + (bias if group is None else bias[group]), slope).to(weight.dtype)

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from pv_ops._vector import broadcast
+from pv_ops._lanes import broadcast
 
 _features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 # As many sums as fit in the vector registers: 16 of AVX-512's 32, 12 of AVX2's 16, 24 of Neon's 32.
@@ -76,7 +76,7 @@ class _Sums:
         along, down = builder.mul(k, a_step), builder.mul(k, _WORD(4 * WIDE))
         right = [builder.load(_at(builder, self.vector, b, down, offset), align=4) for offset in self.offsets]
         for r in self.rows:
-            left = broadcast(builder, builder.load(_at(builder, _FLOAT, a, builder.mul(a_row, _WORD(r)), along)))
+            left = broadcast(builder, builder.load(_at(builder, _FLOAT, a, builder.mul(a_row, _WORD(r)), along)), 16)
             for offset, part in zip(self.offsets, right, strict=True):
                 total = self.sums[r, offset]
                 builder.store(operation(builder, builder.load(total), left, part), total)
@@ -89,8 +89,8 @@ class _Sums:
                     for key, at in self._places(d):
                         value = builder.load(self.sums[key])
                         if activate:
-                            scaled = builder.fmul(value, broadcast(builder, slope))
-                            value = builder.select(builder.fcmp_ordered(">", value, scaled), value, scaled)
+                            scaled = builder.fmul(value, broadcast(builder, slope, 16))
+                            value = builder.select(builder.fcmp_ordered(">", value, self.vector(None)), value, scaled)
                         builder.store(value, at, align=4)
 
 

@@ -6,15 +6,15 @@ from torch import Tensor
 
 
 def table_conv(feat: Tensor, weight: Tensor, table: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
-    padded = F.pad(feat, (0, 0, 0, 1))  # index -1 reads this row of zeros
-    out = feat.new_zeros(len(table), weight.shape[2])
+    padded = F.pad(feat.to(weight.dtype), (0, 0, 0, 1))  # index -1 reads this row of zeros
+    out = weight.new_zeros(len(table), weight.shape[2])
     for rows, tap in zip(table.T, weight, strict=True):
         out = out + padded[rows] @ tap
     return _finish(out, bias, group, slope)
 
 
 def linear(feats: list[Tensor], weight: Tensor, bias: Tensor, group: Tensor | None, slope: float) -> Tensor:
-    return _finish(torch.cat(feats, 1) @ weight, bias, group, slope)
+    return _finish(torch.cat(feats, 1).to(weight.dtype) @ weight, bias, group, slope)
 
 
 def rounded(operand: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Weighted gather and its transpose, weighted scatter. Each is the other's gradient."""
 
+import torch
 from torch import Tensor
 
-from pv_ops._checks import as_index, check_features, check_shape
+from pv_ops._checks import as_index, check_features, check_shape, whole_number
 from pv_ops._dispatch import Backend, choose
 from pv_ops.gather import _ops, reference
 from pv_ops.profiling import reports
@@ -24,7 +25,6 @@ def weighted_gather(
         (M, C), dtype of feat.
 
     Example:
-        >>> import torch
         >>> feat, index = torch.tensor([[2.0], [6.0]]), torch.tensor([[0, 1, -1]])
         >>> weighted_gather(feat, index, torch.tensor([[0.75, 0.25, 9.0]])).tolist()
         [[3.0]]
@@ -52,6 +52,8 @@ def weighted_scatter(
         (rows, C), dtype of feat. On the CPU, the same bits on every run.
     """
     check_features("feat", feat, None, None)
+    if not isinstance(rows, torch.SymInt):
+        rows = whole_number("rows", rows, 0)
     index, weight = _terms(index, weight, len(feat), rows, check)
     if (backend := choose(backend, feat, index)) == "reference":
         return reference.weighted_scatter(feat, index, weight.to(feat.dtype), rows)

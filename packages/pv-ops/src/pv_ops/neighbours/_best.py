@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pv_ops.neighbours._lanes import as_integer, count, inline, load, maximum, minimum, splat, sqrt, store, where
+from pv_ops._jit import inline
+from pv_ops._lanes import as_integer, count, load, maximum, minimum, splat, sqrt, store, where
 
 NO_ROW = 2**31 - 1
 _RUN = 64  # queries that a thread takes in a row; short runs spread a crowded region over all threads

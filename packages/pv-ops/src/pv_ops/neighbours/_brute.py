@@ -3,9 +3,9 @@
 import numpy as np
 from numba import prange
 
-from pv_ops._jit import Kernel, jit
+from pv_ops._jit import Kernel, inline, jit
+from pv_ops._lanes import LANES, add_square, as_integer, load, splat, store
 from pv_ops.neighbours._best import NO_ROW, clear, copy_lane, finish, is_mine, offer
-from pv_ops.neighbours._lanes import LANES, add_square, as_integer, inline, load, splat, store
 
 _POINTS = 8  # sums kept in registers, enough to hide the latency of multiply-adds
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numba import prange
 
-from pv_ops._jit import Kernel
+from pv_ops._jit import Kernel, inline
+from pv_ops._lanes import LANES, bits, load, lowest_bit
 from pv_ops.neighbours._best import is_mine
-from pv_ops.neighbours._lanes import LANES, bits, inline, load, lowest_bit
 
 BLOCK = 64  # points whose hits make one word
 

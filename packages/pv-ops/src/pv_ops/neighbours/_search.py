@@ -5,21 +5,9 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from pv_ops._jit import Kernel, jit
+from pv_ops._jit import Kernel, inline, jit
+from pv_ops._lanes import LANES, as_integer, count, largest, load, maximum, minimum, splat, store, where
 from pv_ops.neighbours._best import clear, copy_lane, finish, is_mine, offer, offer_row, precedes
-from pv_ops.neighbours._lanes import (
-    LANES,
-    as_integer,
-    count,
-    inline,
-    largest,
-    load,
-    maximum,
-    minimum,
-    splat,
-    store,
-    where,
-)
 from pv_ops.neighbours._tree import CHILD, END, HIGH, LEAST, LOW, MAX_DEPTH, START
 
 

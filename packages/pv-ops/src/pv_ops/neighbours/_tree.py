@@ -10,8 +10,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from pv_ops._jit import Kernel, as_array, empty, jit
-from pv_ops.neighbours._lanes import as_integer, inline, load_four, maximum, minimum, store
+from pv_ops._jit import Kernel, as_array, empty, inline, jit
+from pv_ops._lanes import as_integer, load_four, maximum, minimum, store
 
 # A cut halves a side or a number of coincident points. A float64 side can be halved some 2,100 times.
 MAX_DEPTH = 8192

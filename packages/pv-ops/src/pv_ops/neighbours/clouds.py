@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pv_ops._checks import as_batch, check_features, check_finite
+from pv_ops._checks import as_batch, check_features, check_finite, cloud_count
 
 MAX_POINTS = 2**31 - 1  # kernels keep rows in 32 bits
 
@@ -21,10 +21,7 @@ def count_clouds(name: str, pos: Tensor, batch_name: str, batch: Tensor | None, 
     if len(pos) > MAX_POINTS or not pos.shape[1]:
         raise ValueError(f"{name} must have at most {MAX_POINTS} rows and at least one column, not {tuple(pos.shape)}")
     check_finite(name, pos)
-    if batch is None:
-        return 1
-    batch = as_batch(batch_name, batch, pos)
-    return int(batch[-1]) + 1 if len(batch) else 1
+    return 1 if batch is None else cloud_count(as_batch(batch_name, batch, pos))
 
 
 def as_clouds(pos: Tensor, batch: Tensor | None, clouds: int, dtype: torch.dtype) -> Clouds:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pv_ops._checks import check_features, check_shape
+from pv_ops._checks import check_features, check_shape, check_slope
 from pv_ops._dispatch import Backend, choose
 from pv_ops.norm import _ops, reference
 from pv_ops.profiling import reports
@@ -25,7 +25,7 @@ def batch_norm(
     Args:
         feat: (N, C) float. It, weight and bias receive gradients.
         weight, bias: (C,).
-        count: (N,), not negative: how many equal rows each row stands for. One each by default.
+        count: (N,), not negative and not all 0: how many equal rows each row stands for. One each by default.
         slope: of the activation below zero, from 0 (ReLU) to 1 (none).
 
     Returns:
@@ -42,9 +42,11 @@ def batch_norm(
     check_features("bias", bias, feat.shape[1])
     if feat.shape[0] == 0:
         raise ValueError("feat has no rows to take statistics from")
+    if count is not None:
+        check_shape("count", count, feat.shape[0])
+    check_slope(slope)
     wide = torch.promote_types(feat.dtype, torch.float32)  # half precision cannot count this far
     count = feat.new_ones(feat.shape[0], dtype=wide) if count is None else count.detach().to(wide)
-    check_shape("count", count, feat.shape[0])
     if (backend := choose(backend, feat, weight, bias, count)) == "reference":
         return reference.batch_norm(feat, weight, bias, count / count.sum(), eps, slope)
     out, mean, var = _ops.batch_norm(feat, weight, bias, count / count.sum(), float(eps), float(slope), backend)

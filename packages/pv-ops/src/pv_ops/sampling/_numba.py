@@ -11,19 +11,8 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from pv_ops._jit import Kernel, empty, jit
-from pv_ops.neighbours._lanes import (
-    LANES,
-    as_integer,
-    inline,
-    lane_numbers,
-    largest,
-    load,
-    minimum,
-    splat,
-    store,
-    where,
-)
+from pv_ops._jit import Kernel, empty, inline, jit
+from pv_ops._lanes import LANES, as_integer, lane_numbers, largest, load, minimum, splat, store, where
 from pv_ops.neighbours._tree import CHILD, END, HIGH, LOW, START, build, share_by_size
 from pv_ops.neighbours.clouds import Clouds
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pv_ops._checks import as_index, check_features, check_shape
+from pv_ops._checks import as_index, check_features, check_shape, cloud_count
 from pv_ops._dispatch import Backend, choose
 from pv_ops.profiling import reports
 from pv_ops.segment import _ops, reference
@@ -11,8 +11,7 @@ from pv_ops.segment import _ops, reference
 
 def batch_offsets(batch: Tensor) -> Tensor:
     """(B + 1,) int64: where each cloud of a sorted batch (N,) starts, then N. No points count as one cloud."""
-    clouds = int(batch[-1]) + 1 if len(batch) else 1
-    return torch.searchsorted(batch.contiguous(), torch.arange(clouds + 1, device=batch.device))
+    return torch.searchsorted(batch.contiguous(), torch.arange(cloud_count(batch) + 1, device=batch.device))
 
 
 @reports("irregular")

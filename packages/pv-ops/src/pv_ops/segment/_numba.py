@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import prange, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
 from pv_ops._jit import Kernel, empty, jit, share
-from pv_ops._vector import LANES, broadcast, load, splat, store
+from pv_ops._lanes import broadcast
+from pv_ops._memory import address, prefetch
+from pv_ops._vector import LANES, load, splat, store
 from pv_ops.segment.reference import lengths
 
 SUM, MEAN, MAX, ARGMAX = range(4)
@@ -51,7 +52,7 @@ def _where_beaten(context: Any, best: Any, value: Any, yes: Any, no: Any) -> Any
 @intrinsic
 def _divide(context: Any, value: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fdiv(args[0], broadcast(builder, builder.sitofp(args[1], ir.FloatType())))
+        return builder.fdiv(args[0], broadcast(builder, builder.sitofp(args[1], ir.FloatType()), LANES))
 
     return value(value, count), generate
 
@@ -62,26 +63,11 @@ def _bits(context: Any, row: Any) -> Any:
     return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(args[0], ir.FloatType())
 
 
-@intrinsic
-def _prefetch(context: Any, array: Any, row: Any, column: Any) -> Any:
-    """Start to read array[row, column], which need not exist."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        values = context.make_array(array)(context, builder, args[0])
-        place = builder.add(builder.mul(args[1], builder.extract_value(values.shape, 1)), args[2])
-        pointer, word = builder.gep(values.data, [place]), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(prefetch, [pointer, word(0), word(3), word(1)])
-
-    return types.void(array, types.int64, types.int64), generate
-
-
 @jit
 def _read(feat: np.ndarray, low: int, high: int, n: int, c: int) -> Any:
     """Load from the tile feat[low:high], which is read column by column, and fetch the next tile in memory order."""
     if feat.shape[1] < 1024:  # the processor follows rows by itself only if each has a page of its own
-        _prefetch(feat, high, c * (high - low) + (n - low) * LANES)
+        prefetch(address(feat) + 4 * (high * feat.shape[1] + c * (high - low) + (n - low) * LANES))
     return load(feat, n, c)
 
 

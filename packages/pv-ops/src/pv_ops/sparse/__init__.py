@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from pv_ops._checks import as_batch, check_features, check_index, check_points, check_shape, whole_number
+from pv_ops._checks import as_batch, check_features, check_index, check_points, check_shape, cloud_count, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.profiling import reports
 from pv_ops.segment import segment_max, segment_mean, segment_sum
@@ -75,7 +75,7 @@ def grid_subsample(pos: Tensor, size: float, *, batch: Tensor | None = None, bac
     if not 0 < side.item() < torch.inf:
         raise ValueError(f"size must be positive and finite, not {size}")
     run, coords = load_backend(__name__, backend, batch), (points / side).floor_()
-    layout = Layout.spanning(*_bounds(run, "pos / size", coords), _last(batch))
+    layout = Layout.spanning(*_bounds(run, "pos / size", coords), cloud_count(batch) - 1)
     centres, *tables = run.grid_subsample(points, coords, batch, layout)
     return Subsample(centres.to(pos.dtype), *tables)
 
@@ -179,11 +179,11 @@ def _index(
     low, high = _bounds(run, "coords", coords)
     # With room for every window, none wraps round into another line. Windows start at multiples of the stride.
     origin = [(bottom - size + 1 + padding) // stride * stride - padding for bottom in low]
-    layout = Layout.spanning(origin, [top + size - 1 for top in high], _last(batch))
+    layout = Layout.spanning(origin, [top + size - 1 for top in high], cloud_count(batch) - 1)
     if layout.bits > BITS:
         raise ValueError(
-            f"coords run from {low} to {high} in {_last(batch) + 1} clouds, which takes {layout.bits} bits of at most "
-            f"{BITS}; move the clouds to a common origin, or drop far outliers"
+            f"coords run from {low} to {high} in {cloud_count(batch)} clouds, which takes {layout.bits} bits "
+            f"of at most {BITS}; move the clouds to a common origin, or drop far outliers"
         )
     keys, rows = run.sort(coords, batch, layout)
     if (repeated := keys[1:] == keys[:-1]).count_nonzero():
@@ -197,7 +197,3 @@ def _bounds(run: ModuleType, name: str, coords: Tensor) -> tuple[list[int], list
     if max(-min(low), max(high)) >= 2**BITS:
         raise ValueError(f"{name} must lie within 2^{BITS} of zero, but runs from {min(low)} to {max(high)}")
     return [int(value) for value in low], [int(value) for value in high]
-
-
-def _last(batch: Tensor) -> int:
-    return int(batch[-1]) if len(batch) else 0

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from pv_ops._jit import Kernel, as_array, empty, jit, share
-from pv_ops._vector import broadcast
+from pv_ops._lanes import broadcast
 from pv_ops.sparse._keys import BITS, Layout
 
 AHEAD = 8  # keys that a cursor compares at once

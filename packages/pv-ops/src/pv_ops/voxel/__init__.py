@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from pv_ops._checks import check_features, check_index, check_points, check_shape
+from pv_ops._checks import check_features, check_index, check_points, check_shape, cloud_count, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.gather import weighted_gather, weighted_scatter
 from pv_ops.profiling import reports
@@ -61,8 +61,7 @@ def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = 
             stays at the centre. False halves distances, for clouds already in the unit ball.
         check: False skips the checks of pos and batch, for ones known to be right.
     """
-    if check or batch is None:
-        batch = check_points(pos, batch)
+    batch = _batch_of(pos, batch, check)
     pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
     return load_backend(__name__, "auto", pos, batch).to_unit_cube(pos, batch_offsets(batch), normalize)
 
@@ -92,9 +91,8 @@ def voxel_grid(
         >>> voxels.tolist(), devoxelize(voxels, grid).tolist()
         ([[2.0], [12.0]], [[2.0], [4.0], [12.0]])
     """
-    if check or batch is None:
-        batch = check_points(unit, batch)
-    clouds = int(batch[-1]) + 1 if len(batch) else 1
+    batch = _batch_of(unit, batch, check)
+    clouds = cloud_count(batch)
     _check_size(clouds, resolution)
     module = load_backend(__name__, backend, unit, batch)
     nearest, corners, weights = module.locate(unit.detach(), batch, resolution)
@@ -165,7 +163,16 @@ def devoxelize(
     return weighted_gather(feat, voxels.find(keys), weights, check=False, backend=backend)
 
 
+def _batch_of(pos: Tensor, batch: Tensor | None, check: bool) -> Tensor:
+    if check or batch is None:
+        return check_points(pos, batch)
+    check_features("pos", pos, None, 3)
+    check_shape("batch", batch, pos.shape[0])
+    return batch
+
+
 def _check_size(clouds: int, resolution: int) -> None:
+    clouds, resolution = whole_number("clouds", clouds, 0), whole_number("resolution", resolution, 0)
     if min(clouds, resolution) < 1 or clouds * resolution**3 > MAX_VOXELS:
         raise ValueError(
             f"clouds * resolution^3 must lie in [1, {MAX_VOXELS:,}], "

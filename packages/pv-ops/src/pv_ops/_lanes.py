@@ -1,6 +1,6 @@
 """A few numbers of any one type as a single Numba value, in generic LLVM vectors.
 
-Unlike `_vector`, they compare and select, and nothing is masked: the caller keeps every access inside its array.
+Loads and stores here are not masked, as those of `_vector` are: the caller keeps every access inside its array.
 Arithmetic is rounded as written, so that a distance has the same bits here as in the reference.
 """
 
@@ -11,14 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
-
-from pv_ops._vector import broadcast
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
-
-# For the helpers of inner loops, where counting references to arrays would cost more than the work.
-inline = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
 
 class Lanes(types.Type):
@@ -33,7 +28,12 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count))
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, like: Lanes) -> Any:
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
+
+
+def spread(context: Any, builder: Any, value: Any, kind: Any, like: Lanes) -> Any:
     """value as lanes. A number is cast and repeated."""
     return value if kind == like else broadcast(builder, context.cast(builder, value, kind, like.dtype), like.count)
 
@@ -97,7 +97,7 @@ def where(context: Any, mask: Any, yes: Any, no: Any) -> Any:
     """`no` may be a number."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(args[0], args[1], _spread(context, builder, args[2], no, yes))
+        return builder.select(args[0], args[1], spread(context, builder, args[2], no, yes))
 
     return yes(mask, yes, no), generate
 
@@ -169,7 +169,7 @@ def _define(operation: Any, on_floats: Callable[..., Any], on_integers: Callable
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = signature.args
         emit = on_floats if isinstance(a.dtype, types.Float) else on_integers
-        return emit(builder, args[0], _spread(context, builder, args[1], b, a))
+        return emit(builder, args[0], spread(context, builder, args[1], b, a))
 
     type_callable(operation)(lambda context: result)
     lower_builtin(operation, Lanes, types.Any)(generate)
