@@ -44,6 +44,23 @@ print(*loader)
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "500.0"
 
 
+@pytest.mark.parametrize(("before", "parts"), [("", "2"), ("pv_ops.linear(x, x)", "1")])
+def test_a_forked_process_has_threads_unless_its_parent_used_them(before, parts):
+    code = f"""
+import os, torch, pv_ops
+from pv_ops import _jit
+torch.set_num_threads(2)
+x = torch.ones(9, 9)
+{before}
+if os.fork():
+    os.wait()
+else:
+    print(pv_ops.linear(x, x)[0, 0].item(), _jit._pool.parts)
+"""
+    env = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["9.0", parts]
+
+
 def test_threads_at_once_give_the_same_bits():
     with ThreadPoolExecutor(4) as pool:
         torch.testing.assert_close(

@@ -1,6 +1,5 @@
 """Choose the module that runs an operator, and present operators to torch."""
 
-import os
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
@@ -17,10 +16,6 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from pv_ops.profiling import F, reports
 
 Backend = Literal["auto", "reference", "numba", "scatter", "spconv"]
-
-forked = False  # noted here, as the kernels may first be imported after the fork
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(forked=True))
 
 
 def choose(backend: Backend, *tensors: Tensor | None, extra: Backend | None = None) -> Backend:

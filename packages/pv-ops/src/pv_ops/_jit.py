@@ -1,9 +1,10 @@
 """Compile Numba kernels, and launch them on tensors with torch's threads."""
 
 import math
+import os
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from ctypes import addressof, c_char
 from types import FunctionType
 from typing import Any
@@ -13,8 +14,7 @@ import numpy as np
 import torch
 from numba.extending import intrinsic, register_jitable
 from torch import Tensor
-
-from pv_ops import _dispatch
+from torch.utils.data import get_worker_info
 
 _HALF = torch.bfloat16, torch.float16
 
@@ -48,9 +48,11 @@ class _Pool(threading.local):
     threads = parts = 1
     guard: AbstractContextManager[Any] = nullcontext()
     lock = threading.Lock()
+    forked = False  # from a process whose threads had started
 
     def follow(self, threads: int) -> None:
-        self.threads, self.parts = threads, min(threads, numba.config.NUMBA_NUM_THREADS)
+        alone = self.forked or get_worker_info() is not None
+        self.threads, self.parts = threads, 1 if alone else min(threads, numba.config.NUMBA_NUM_THREADS)
         if self.parts > 1:
             numba.set_num_threads(self.parts)
             torch.set_num_threads(threads)  # Numba resets the count when it starts its threads
@@ -58,7 +60,15 @@ class _Pool(threading.local):
                 self.guard = self.lock
 
 
+def _after_fork() -> None:
+    with suppress(ValueError):  # raised if Numba has started no threads
+        numba.threading_layer()
+        _Pool.forked, _pool.parts = True, 1
+
+
 _pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Kernel:
@@ -77,7 +87,7 @@ class Kernel:
 
     def __call__(self, *args: Any) -> None:
         arrays = [as_array(a) if isinstance(a, Tensor) else a for a in args]
-        threads = 1 if _dispatch.forked else torch.get_num_threads()
+        threads = torch.get_num_threads()
         if threads != _pool.threads:
             _pool.follow(threads)
         if _pool.parts == 1:
