@@ -131,7 +131,9 @@ def _show(table: pd.DataFrame, report: Report, screen: Screen) -> None:
     shares = ", ".join(f"{kind} {report[f'{kind}_ms'] / report['total_ms']:.0%}" for kind in KINDS)
     source = "cut from the data" if report["data"] else "generated"
     screen.say("\nTimes are in ms. MB is the peak above the idle process, and MMAC millions of multiply-adds.")
-    screen.say(f"Input:       {report['points']:,} points in {report['clouds']} blocks, {source}")
+    screen.say(
+        f"Input:       {report['points']:,} points in {report['clouds']} block{'s' * (report['clouds'] > 1)}, {source}"
+    )
     screen.say(f"Latency:     {report['latency_ms']:.1f} ms unwatched; threads: {report['threads']}")
     screen.say(f"Breakdown:   {shares}")
     if report["peak_mb"] is not None:
