@@ -1,16 +1,17 @@
 """Turn a trained network into a faster one for inference."""
 
 from copy import deepcopy
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from torch import nn
 
 from pv_models.layers.dense import Affine
+from pv_ops import Precision
 
 M = TypeVar("M", bound=nn.Module)
 
 
-def optimize(model: M, precision: Literal["float32", "bfloat16"] = "float32") -> M:
+def optimize(model: M, precision: Precision = "float32") -> M:
     """A frozen copy with batch norm folded into the weights and activations fused, called like the original.
 
     Any module will do: our layers inside it are tuned, and the rest is only put in eval mode.

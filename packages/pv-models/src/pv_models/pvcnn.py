@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import pv_ops
 from pv_models.layers import Dense, Geometry, PVConv
-from pv_models.layers.dense import Dropout
+from pv_models.layers.dense import Dropout, cloud_bias
 from pv_models.layers.pvconv import Devoxelize
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ class PVCNN(nn.Module):
             peaks.append(pv_ops.segment_max(wide[-1], offsets.clamp_max(len(part)), check=False))
             shares.append(first([*own, *wide[1:]], alone=True))
             del wide
-        bias = first.cloud_bias(self._describe(torch.stack(peaks).amax(0), category))
+        bias = cloud_bias(self._describe(torch.stack(peaks).amax(0), category), first.weight, first.bias)
         return torch.cat([self._finish(share.add_(bias).relu_()) for share in shares])
 
     def _finish(self, feat: Tensor) -> Tensor:

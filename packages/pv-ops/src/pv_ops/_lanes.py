@@ -38,13 +38,16 @@ def spread(context: Any, builder: Any, value: Any, kind: Any, like: Lanes) -> An
     return value if kind == like else broadcast(builder, context.cast(builder, value, kind, like.dtype), like.count)
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
-    kind = args[0].type
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+def call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    """Call the intrinsic llvm.<name>."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args, **options
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args, **options)
+
+
+def call_for_lanes(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    """Call the version of an intrinsic for the vector type of its first argument."""
+    kind = args[0].type
+    return call(builder, f"{name}.v{kind.count}{kind.element.intrinsic_name}", result, *args, **options)
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: Lanes) -> Any:
@@ -138,14 +141,14 @@ def largest(context: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name, flags = ("fmax", ("nnan",)) if isinstance(value.dtype, types.Float) else ("smax", ())
-        return _call(builder, f"vector.reduce.{name}", args[0].type.element, args[0], fastmath=flags)
+        return call_for_lanes(builder, f"vector.reduce.{name}", args[0].type.element, args[0], fastmath=flags)
 
     return value.dtype(value), generate
 
 
 @intrinsic
 def sqrt(context: Any, value: Any) -> Any:
-    return value(value), lambda context, builder, _, args: _call(builder, "sqrt", args[0].type, args[0])
+    return value(value), lambda context, builder, _, args: call_for_lanes(builder, "sqrt", args[0].type, args[0])
 
 
 @intrinsic
@@ -153,7 +156,7 @@ def add_square(context: Any, total: Any, value: Any) -> Any:
     """total + value * value, rounded once where the processor can."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, "fmuladd", args[0].type, args[1], args[1], args[0])
+        return call_for_lanes(builder, "fmuladd", args[0].type, args[1], args[1], args[0])
 
     return total(total, value), generate
 

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pv_ops._jit import inline
+from pv_ops._lanes import call
 
 
 @inline
@@ -30,10 +31,6 @@ def prefetch(context: Any, address: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer, flag = builder.inttoptr(args[0], cgutils.voidptr_t), cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-            [pointer, flag(0), flag(2), flag(1)],
-        )
+        call(builder, "prefetch.p0", ir.VoidType(), pointer, flag(0), flag(2), flag(1))
 
     return types.void(types.int64), generate

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pv_ops._lanes import Lanes, broadcast, spread
+from pv_ops._lanes import Lanes, broadcast, call, spread
 
 LANES = 16
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
@@ -33,10 +33,7 @@ def _access(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
 
 
 def _masked(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0"), args
-    )
+    return call(builder, f"masked.{name}.v{LANES}f32.p0", result, *args)
 
 
 @intrinsic

@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -27,6 +26,7 @@ from pv_models.labelling import collate
 from pv_models.profiling import KINDS, calibrating, count_parameters, profile
 from pv_models.pvcnn import PVCNN
 from pv_models.registry import create_model
+from pv_ops import Precision
 
 CANDIDATES = 256  # the fullest of this many first blocks are used
 BLOCK_M, POINTS = 20.0, 4096  # for a model that does not say how its input is prepared
@@ -36,7 +36,7 @@ BLOCK_M, POINTS = 20.0, 4096  # for a model that does not say how its input is p
 class Options:
     width: float | None
     resolution: float | None
-    precision: Literal["float32", "bfloat16"]
+    precision: Precision
     clouds: int
     points: int | None
     repeats: int

@@ -111,9 +111,10 @@ class Dense(Affine):
         if alone:
             return pv_ops.linear(feats, weight[: sum(part.shape[1] for part in feats)], precision=self.precision)
         if cloud is not None:
-            weight, bias = weight[: len(weight) - cloud.shape[1]], self.cloud_bias(cloud)
+            weight, bias = weight[: len(weight) - cloud.shape[1]], cloud_bias(cloud, weight, bias)
         return self.finish(pv_ops.linear(feats, weight, bias, group=batch, slope=slope, precision=self.precision))
 
-    def cloud_bias(self, cloud: Tensor) -> Tensor:
-        weight, bias, _ = self.operands()
-        return pv_ops.linear(cast_like(cloud, weight), weight[len(weight) - cloud.shape[1] :], bias)
+
+def cloud_bias(cloud: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """(B, Cout): the bias, plus what cloud (B, C) adds through the last rows of a `Dense` layer's weight."""
+    return pv_ops.linear(cast_like(cloud, weight), weight[len(weight) - cloud.shape[1] :], bias)

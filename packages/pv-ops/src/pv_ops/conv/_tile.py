@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from pv_ops._lanes import broadcast
+from pv_ops._lanes import broadcast, call, call_for_lanes
 
 _features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 # As many sums as fit in the vector registers: 16 of AVX-512's 32, 12 of AVX2's 16, 24 of Neon's 32.
@@ -35,18 +35,13 @@ class _BFloat(ir.Type):
         return hash(_BFloat)
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
-    kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-
 def _add_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{total.type.count}f32", left, right, total)
+    return call_for_lanes(builder, "fmuladd", total.type, left, right, total)
 
 
 def _add_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
     halves = [builder.bitcast(value, ir.VectorType(_BFloat(), 32)) for value in (left, right)]
-    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total, *halves)
+    return call(builder, "x86.avx512bf16.dpbf16ps.512", total.type, total, *halves)
 
 
 def _at(builder: Any, kind: Any, address: Any, *shifts: Any) -> Any:

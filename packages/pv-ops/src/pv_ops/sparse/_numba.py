@@ -8,30 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import prange, types
-from numba.extending import intrinsic
+from numba import prange
 from torch import Tensor
 
+from pv_ops import _lanes
 from pv_ops._jit import Kernel, as_array, empty, jit, share
-from pv_ops._lanes import broadcast
+from pv_ops._lanes import LANES
 from pv_ops.sparse._keys import BITS, Layout
 
-AHEAD = 8  # keys that a cursor compares at once
 APART = 32  # int32 values between places that different threads write
-
-
-@intrinsic
-def _count_below(context: Any, keys: Any, start: Any, key: Any) -> Any:
-    """(keys[start : start + AHEAD] < key).sum()"""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.gep(context.make_array(keys)(context, builder, args[0]).data, [args[1]])
-        ahead = builder.load(builder.bitcast(first, ir.VectorType(ir.IntType(64), AHEAD).as_pointer()), align=8)
-        below = builder.icmp_signed("<", ahead, broadcast(builder, args[2], AHEAD))
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(AHEAD)), ir.IntType(64)))
-
-    return types.uint64(keys, types.uint64, types.int64), generate
 
 
 @jit
@@ -113,6 +98,7 @@ def _windows(
     depths: tuple,
     table: np.ndarray,
 ) -> None:
+    # `keys` is one row, of which a cursor compares LANES at once.
     # `depths` is range(size) as a tuple, whose length the compiler knows. Nothing here branches on a neighbour.
     for part in prange(parts):
         start, end = share(len(corners), part, parts)
@@ -123,14 +109,14 @@ def _windows(
             corner, place = corners[m], np.uint32(places[m])
             for line in range(len(depths) * len(depths)):
                 key, at = corner + lines[line], cursors[line]
-                passed = np.uint64(AHEAD)
-                while passed == np.uint64(AHEAD):
-                    passed = _count_below(keys, at, key)
+                passed = np.uint64(LANES)
+                while passed == np.uint64(LANES):
+                    passed = np.uint64(_lanes.count(_lanes.load(keys, 0, at) < key))
                     at += passed
                 cursors[line] = at
                 for z in range(len(depths)):
                     # A sign bit, because the compiler would turn a comparison into a branch.
-                    absent = np.int64(np.uint64(key + z) - np.uint64(keys[at])) >> 63
+                    absent = np.int64(np.uint64(key + z) - np.uint64(keys[0, at])) >> 63
                     table[place, line * len(depths) + z] = rows[at] | absent
                     at += np.uint64(1 + absent)
 
@@ -246,8 +232,8 @@ def corners(keys: Tensor, layout: Layout, size: int, stride: int) -> Tensor:
 def windows(keys: Tensor, rows: Tensor, corners: Tensor, places: Tensor, layout: Layout, size: int) -> Tensor:
     table = empty(len(corners), size**3, dtype=np.int32)
     lines = np.array([layout.step(x, y, 0) for x in range(size) for y in range(size)])
-    stop = np.full(AHEAD, 2**BITS)  # above every key, so that no cursor leaves the array
-    padded = np.concatenate([keys.numpy(), stop]), np.append(rows.numpy(), np.int32(-1))
+    stop = np.full(LANES, 2**BITS)  # above every key, so that no cursor leaves the array
+    padded = np.concatenate([keys.numpy(), stop])[None], np.append(rows.numpy(), np.int32(-1))
     _windows(*padded, corners, places, lines, tuple(range(size)), table)
     return table
 
