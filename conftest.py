@@ -1,7 +1,6 @@
 import os
 from pathlib import Path
 
-import laspy
 import numpy as np
 import pytest
 import torch
@@ -24,6 +23,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def write_las(tmp_path_factory):
     """write_las(xyz, point_format=6, **fields) gives the path of a new file, at centimetre precision."""
+    import laspy  # here, as the GPU tests run without it
 
     def write(xyz, point_format=6, **fields):
         las = laspy.create(point_format=point_format)

@@ -18,14 +18,21 @@ CHANNELS, RESOLUTION, CELL = 64, 32, 1 / 32
 class Scene:
     """Lidar blocks in the unit ball, and what cases derive from them, each built when it is first needed."""
 
-    def __init__(self):
+    def __init__(self, device="cpu", clouds=CLOUDS, points=POINTS):
         torch.manual_seed(0)
-        self.pos = real_blocks(data_folder(), CLOUDS, POINTS)
-        self.batch = torch.arange(CLOUDS).repeat_interleave(POINTS)
-        self.feat = features(self.pos)
+        self.clouds, self.points = clouds, points
+        self.pos = real_blocks(data_folder(), clouds, points).to(device)
+        self.batch = torch.arange(clouds, device=device).repeat_interleave(points)
+        self.feat = self.features(self.pos)
         self.few, self.few_batch = self.pos[::8].clone(), self.batch[::8].clone()
         self.to_few = {"batch": self.batch, "query_batch": self.few_batch}
         self.from_few = {"batch": self.few_batch, "query_batch": self.batch}
+
+    def randn(self, *shape):
+        return torch.randn(shape, device=self.pos.device)
+
+    def features(self, rows):
+        return self.randn(len(rows), CHANNELS)
 
     @cached_property
     def unit(self):
@@ -37,7 +44,7 @@ class Scene:
 
     @cached_property
     def near(self):
-        return pv_ops.cover(self.grid.occupied.keys, CLOUDS, RESOLUTION, 1)
+        return pv_ops.cover(self.grid.occupied.keys, self.clouds, RESOLUTION, 1)
 
     @cached_property
     def cells(self):
@@ -53,10 +60,6 @@ class Scene:
         return self.near.find(self.grid.corners), self.grid.weights
 
 
-def features(rows):
-    return torch.randn(len(rows), CHANNELS)
-
-
 def call(*args, **kwargs):
     return args, kwargs
 
@@ -64,12 +67,12 @@ def call(*args, **kwargs):
 # The name is the operator's, then any variant after a comma. Tables that we built go unchecked, as in layers.
 CASES = {
     "knn": lambda s: call(s.pos, s.few, 16, **s.to_few),
-    "knn, features": lambda s: call(feat := features(s.few), feat, 16, batch=s.few_batch),
+    "knn, features": lambda s: call(feat := s.features(s.few), feat, 16, batch=s.few_batch),
     "ball_query": lambda s: call(s.pos, s.few, 0.1, 32, **s.to_few),
     "radius_search": lambda s: call(s.pos, s.few, 0.1, 32, **s.to_few),
-    "furthest_point_sample": lambda s: call(s.pos, POINTS // 4, batch=s.batch),
+    "furthest_point_sample": lambda s: call(s.pos, s.points // 4, batch=s.batch),
     "interpolation_weights": lambda s: call(s.few, s.pos, **s.from_few),
-    "interpolate": lambda s: call(features(s.few), s.few, s.pos, **s.from_few),
+    "interpolate": lambda s: call(s.features(s.few), s.few, s.pos, **s.from_few),
     "grid_subsample": lambda s: call(s.pos, CELL, batch=s.batch),
     "submanifold_map": lambda s: call(s.cells.coords, 3, batch=s.cells.batch),
     "strided_map": lambda s: call(s.cells.coords, 2, 2, batch=s.cells.batch),
@@ -77,18 +80,18 @@ CASES = {
     "batch_offsets": lambda s: call(s.batch),
     "to_unit_cube": lambda s: call(s.pos, s.batch),
     "voxel_grid": lambda s: call(s.unit, RESOLUTION, s.batch),
-    "cover": lambda s: call(s.grid.occupied.keys, CLOUDS, RESOLUTION, 1, check=False),
+    "cover": lambda s: call(s.grid.occupied.keys, s.clouds, RESOLUTION, 1, check=False),
     "kernel_map": lambda s: call(s.grid.occupied, s.near),
     "voxelize": lambda s: call(s.feat, s.grid),
-    "devoxelize": lambda s: call(features(s.near), s.grid, s.near),
-    "weighted_gather": lambda s: call(features(s.near), *s.corners, check=False),
+    "devoxelize": lambda s: call(s.features(s.near), s.grid, s.near),
+    "weighted_gather": lambda s: call(s.features(s.near), *s.corners, check=False),
     "weighted_scatter": lambda s: call(s.feat, *s.corners, len(s.near), check=False),
     "segment_sum": lambda s: call(s.feat, s.cells.offsets, check=False),
     "segment_mean": lambda s: call(s.feat, s.cells.offsets, check=False),
     "segment_max": lambda s: call(s.feat, s.cells.offsets, check=False),
-    "table_conv": lambda s: call(features(s.table), torch.randn(27, CHANNELS, CHANNELS), s.table, check=False),
-    "linear": lambda s: call(s.feat, torch.randn(CHANNELS, 256), torch.randn(256), slope=0.0),
-    "batch_norm": lambda s: call(s.feat, torch.rand(CHANNELS), torch.rand(CHANNELS), slope=0.0),
+    "table_conv": lambda s: call(s.features(s.table), s.randn(27, CHANNELS, CHANNELS), s.table, check=False),
+    "linear": lambda s: call(s.feat, s.randn(CHANNELS, 256), s.randn(256), slope=0.0),
+    "batch_norm": lambda s: call(s.feat, *s.randn(2, CHANNELS).sigmoid(), slope=0.0),
     "dropout": lambda s: call(torch.ones_like(s.feat), 0.3),
 }
 EXTRAS = {  # each optional backend's library, and its operators

@@ -1,6 +1,7 @@
 """Each registered model, with real input and calibrated weights, and its plain twin if it has one."""
 
 import torch
+from torch import nn
 
 from pv_models import create_model, optimize
 from pv_models.profiling import calibrating
@@ -54,6 +55,14 @@ def training_step(network, *args):
     out = network(*args)
     out.square().mean().backward()
     return out.detach()
+
+
+def first_step(network, *args):
+    """Our layout of the logits, and the norm of the gradient. Without dropout, whose masks depend on the layout."""
+    dropouts = nn.ModuleList(layer for layer in network.modules() if isinstance(layer, nn.Dropout)).eval()
+    logits = flat(training_step(network, *args))
+    dropouts.train()
+    return logits, nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
 
 
 def flat(logits):

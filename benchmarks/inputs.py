@@ -1,14 +1,18 @@
-"""Inputs and pairs of networks, shared by tests and benchmarks."""
+"""Inputs and pairs of networks, shared by tests and benchmarks.
+
+Where `data` is None, generated surfaces that fill as many voxels stand in for the real ones.
+"""
 
 import os
 import tarfile
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
-import laspy
 import numpy as np
 import torch
 
+from pv_data.synthetic import generate_points
 from pv_models import create_model
 from pv_models.authors import convert
 from pv_models.profiling import calibrating
@@ -21,19 +25,31 @@ CAR, CAR_FOLDER = 3, "02958343"  # ShapeNet Part's category, and its synset
 
 
 def data_folder():
+    """None if PV3D_GENERATED asks for generated inputs."""
+    if os.environ.get("PV3D_GENERATED"):
+        return None
     if not os.environ.get("PV3D_DATA"):
         raise RuntimeError("set PV3D_DATA to the folder of real scans that docs/contributing.md describes")
     return Path(os.environ["PV3D_DATA"])
 
 
 @cache
-def _read(path):
-    return laspy.read(path).xyz
+def _read(tile):
+    if isinstance(tile, int):
+        return generate_points(seed=tile, size=100, density=20)[0]
+    import laspy
+
+    return laspy.read(tile).xyz
+
+
+def _tiles(data):
+    """Files, or seeds."""
+    return sorted((data / "lidarhd/train").glob("*.laz")) if data else range(8)
 
 
 def real_blocks(data, clouds, points):
     """(clouds * points, 3): random 20 m blocks of aerial lidar, one from each file in turn, in the unit ball."""
-    files, random, blocks = sorted((data / "lidarhd/train").glob("*.laz")), np.random.default_rng(0), []
+    files, random, blocks = _tiles(data), np.random.default_rng(0), []
     for number in range(clouds):
         xyz = _read(files[number % len(files)])
         block = xyz[(np.abs(xyz - random.choice(xyz))[:, :2] < 10).all(1)]
@@ -46,7 +62,7 @@ def real_blocks(data, clouds, points):
 def real_scan(data, points):
     """(points, 3), in metres: aerial lidar at its own density and in its own order, tile after tile along x."""
     tiles, edge = [], 0.0
-    for path in sorted((data / "lidarhd/train").glob("*.laz"), reverse=True):
+    for path in reversed(_tiles(data)):
         xyz = _read(path) - _read(path).min(0) + [edge, 0, 0]
         tiles.append(xyz[np.sort(xyz[:, 0].argsort(kind="stable")[:points])])
         edge, points = xyz[:, 0].max(), points - len(tiles[-1])
@@ -67,10 +83,25 @@ def _cars(data):
         return [archive.extractfile(file).read() for file in archive if f"{CAR_FOLDER}/points/" in file.name]
 
 
+def _generated_car(seed):
+    """(2048, 3): the surfaces of a body, its cabin and its seats, which are rounded boxes."""
+    random = np.random.default_rng(seed)
+    part = random.choice(3, 2048, p=[0.65, 0.2, 0.15])
+    half = np.array([[0.92, 0.2, 0.37], [0.42, 0.13, 0.3], [0.25, 0.08, 0.2]]) * random.uniform(0.9, 1.1, (3, 3))
+    around = random.normal(size=(2048, 3))
+    xyz = around / np.linalg.norm(around, 4, axis=1, keepdims=True) * half[part]
+    xyz[part == 1, 1] += 0.22
+    xyz -= xyz.mean(0)
+    return xyz / np.linalg.norm(xyz, axis=1).max()
+
+
 def real_cars(data, clouds, points):
     """(clouds * points, 3): ShapeNet cars, in the unit ball. They have 2,048 points, which repeat beyond that."""
-    cars = [np.resize(np.loadtxt(text.splitlines()), (points, 3)) for text in _cars(data)[:clouds]]
-    return torch.from_numpy(np.concatenate(cars)).float()
+    if data:
+        cars = [np.loadtxt(text.splitlines()) for text in islice(cycle(_cars(data)), clouds)]
+    else:
+        cars = map(_generated_car, range(clouds))
+    return torch.from_numpy(np.concatenate([np.resize(car, (points, 3)) for car in cars])).float()
 
 
 def real_batch(model, preset, clouds=CLOUDS, points=None):
@@ -87,14 +118,14 @@ def twins(preset, width, resolution=1.0):
     return _with_ours(unsettle(PlainPVCNN(preset, width, resolution)).eval(), preset, width, resolution)
 
 
-def calibrated_twins(preset, width):
+def calibrated_twins(preset, width, resolution=1.0):
     """The same, with the statistics of a real batch. For timing, which depends on how many activations are zero."""
     args = real_batch(create_model(f"pvcnn.{preset}", width=width), preset)
     torch.manual_seed(0)
-    plain = PlainPVCNN(preset, width).eval()
+    plain = PlainPVCNN(preset, width, resolution).eval()
     with calibrating(plain):
         plain.flat(*args)
-    return _with_ours(plain, preset, width)
+    return _with_ours(plain, preset, width, resolution)
 
 
 def _with_ours(plain, preset, width, resolution=1.0):

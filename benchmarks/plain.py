@@ -113,10 +113,11 @@ class PlainPVCNN(nn.Module):
     def forward(self, feat, category=None):
         """Logits (B, classes, N) from feat (B, C, N), whose first three channels are the coordinates."""
         pos, points, parts = feat[:, :3], feat.shape[2], []
-        if category is not None:
-            parts.append(F.one_hot(category, 16).to(feat)[:, :, None].expand(-1, -1, points))
+        feat = feat.to(self.classifier[-1].weight.dtype)  # positions keep their precision
         for layer in self.point_features:
             parts.append(feat := layer(feat, pos))
+        if category is not None:
+            parts.insert(0, F.one_hot(category, 16).to(feat)[:, :, None].expand(-1, -1, points))
         parts.append(self.cloud_features(feat.amax(2))[:, :, None].expand(-1, -1, points))
         return self.classifier(torch.cat(parts, 1))
 

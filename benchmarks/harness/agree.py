@@ -22,4 +22,7 @@ def check_close(name, got, want, tolerance=1e-4, share=1.0):
     if want.is_floating_point():
         close |= (got - want).abs() <= tolerance * want.nan_to_num(0, 0, 0).abs().max()
     right = int(close.sum())
-    assert right >= share * close.numel(), f"{name} is wrong in {close.numel() - right:,} of {close.numel():,} values"
+    assert right >= share * close.numel(), (
+        f"{name} is wrong in {close.numel() - right:,} of {close.numel():,} values, "
+        f"by up to {(got - want)[~close].abs().max():.3g} where the largest is {want.abs().max():.3g}"
+    )

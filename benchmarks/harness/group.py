@@ -45,6 +45,7 @@ def _digits(value):
 
 STYLES = {  # the unit in asv, and how the report shows a value
     "ms": ("seconds", lambda value: _digits(1e3 * value)),
+    "us": ("seconds", lambda value: _digits(1e6 * value)),
     "s": ("seconds", lambda value: f"{value:.2f} s"),
     "MB": ("bytes", lambda value: _digits(value / 1e6)),
     "speed-up": ("ratio", lambda value: f"{1 / value:.2f}×"),

@@ -4,18 +4,13 @@ import ast
 import math
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import NamedTuple
 
 from asv.results import iter_results_for_machine
 
 from benchmarks import suite
 from benchmarks.harness import Group
 
-
-class Row(NamedTuple):
-    figures: dict  # by name; empty if measuring failed
-    commit: str
-    machine: str
+from .tables import Row
 
 
 def groups():

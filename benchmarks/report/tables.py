@@ -1,8 +1,15 @@
 """Fill in a page: `<!-- table NAME -->` up to `<!-- end -->` holds a group's table, or the summary of the targets."""
 
 import re
+from typing import NamedTuple
 
 MARKED = re.compile(r"(<!-- table (\w+) -->\n).*?(<!-- end -->)", re.S)
+
+
+class Row(NamedTuple):
+    figures: dict  # by name; empty if measuring failed
+    commit: str
+    machine: str
 
 
 def fill(page, tables):

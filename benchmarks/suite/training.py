@@ -2,22 +2,17 @@
 
 from functools import partial
 
-from torch import nn
-
-from ..contenders import PUBLISHED, WIDTHS, describe, flat, sides, training_step
+from ..contenders import PUBLISHED, WIDTHS, describe, first_step, sides, training_step
 from ..harness import Figure, Group, Target, alternate, check_close, pick
 
 TOLERANCE = pick(1e-4, 1e-3)  # statistics over just two clouds magnify rounding
 
 
 def check_first_step(contenders):
-    """Without dropout, whose masks depend on the layout, logits agree and so does the size of the gradient."""
+    """Logits agree, and so does the size of the gradient."""
     logits, norms = {}, {}
     for side, (network, args) in contenders.items():
-        for layer in network.modules():
-            layer.training = not isinstance(layer, nn.Dropout)
-        logits[side] = flat(training_step(network, *args))
-        norms[side] = nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
+        logits[side], norms[side] = first_step(network.train(), *args)
     check_close("pv3d", logits["pv3d"], logits["plain"], TOLERANCE)
     check_close("the norm of pv3d's gradient", norms["pv3d"], norms["plain"], 10 * TOLERANCE)
 

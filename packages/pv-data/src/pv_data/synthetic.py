@@ -3,12 +3,10 @@
 from datetime import date
 from pathlib import Path
 
-import laspy
 import numpy as np
 from scipy.spatial import KDTree
 
 from pv_data.files import new_file
-from pv_data.io.las_writer import is_laz
 
 GROUND, VEGETATION, BUILDING = 2, 5, 6
 _ORIGIN = np.array([650_000.0, 6_860_000.0, 0.0])
@@ -24,9 +22,28 @@ def generate_tile(path: Path, *, seed: int, size: float = 100.0, density: float 
         size: Side of the square in metres. From 30 up, all three classes occur.
         density: Approximate points per square metre.
     """
+    import laspy  # here, as `generate_points` does without
+
+    from pv_data.io.las_writer import is_laz
+
+    compress = is_laz(path)
+    xyz, fields = generate_points(seed=seed, size=size, density=density)
+    header = laspy.LasHeader(version="1.4", point_format=6)
+    header.scales, header.offsets = np.full(3, 0.01), _ORIGIN
+    header.global_encoding.wkt = True  # required of this point format
+    header.generating_software, header.creation_date = "pv3d", date(2025, 1, 1)
+    las = laspy.LasData(header)
+    las.x, las.y, las.z = (xyz + _ORIGIN).T
+    for name, values in fields.items():
+        las[name] = values
+    with new_file(path) as file:
+        las.write(file, do_compress=compress)
+
+
+def generate_points(*, seed: int, size: float, density: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The points of `generate_tile`: (N, 3) metres from the tile's corner, and their LAS fields by name."""
     if not (0 < size < np.inf and 0 < density < np.inf):
         raise ValueError(f"size and density must be positive, not {size} and {density}")
-    compress = is_laz(path)
     rng = np.random.default_rng(seed)
     pulses = max(1, round(size * size * density / _RETURNS_PER_PULSE))
     xy = rng.uniform(0, size, (pulses, 2))
@@ -48,19 +65,14 @@ def generate_tile(path: Path, *, seed: int, size: float = 100.0, density: float 
     patches = np.sin(xy[pulse] @ rng.normal(0, 0.2, (2, 4))).sum(axis=1)
     brightness = np.where(codes == VEGETATION, 800, 1000) / np.sqrt(returns)
 
-    header = laspy.LasHeader(version="1.4", point_format=6)
-    header.scales, header.offsets = np.full(3, 0.01), _ORIGIN
-    header.global_encoding.wkt = True  # required of this point format
-    header.generating_software, header.creation_date = "pv3d", date(2025, 1, 1)
-    las = laspy.LasData(header)
-    las.x, las.y = (xy[pulse] + _ORIGIN[:2]).T
-    las.z = z[hit] + rng.normal(0, 0.03, len(pulse))
-    las.classification = codes
-    las.return_number, las.number_of_returns = hit.cumsum(axis=1)[hit], returns
-    las.intensity = (brightness * rng.lognormal(0.15 * patches, 0.3)).astype(np.uint16)
-    las.gps_time = 300_000 + pulse * 1e-5
-    with new_file(path) as file:
-        las.write(file, do_compress=compress)
+    fields = {
+        "classification": codes,
+        "return_number": hit.cumsum(axis=1)[hit],
+        "number_of_returns": returns,
+    }
+    xyz = np.column_stack([xy[pulse], z[hit] + rng.normal(0, 0.03, len(pulse))])
+    fields["intensity"] = (brightness * rng.lognormal(0.15 * patches, 0.3)).astype(np.uint16)
+    return xyz, fields | {"gps_time": 300_000 + pulse * 1e-5}
 
 
 def _buildings(
