@@ -23,9 +23,9 @@ def describe(name, width, shape=None):
     return f"{name}, width {width:g}, {{}} x {{:,}}".format(*shape or standard_shape(name))
 
 
-def networks(name, width):
+def networks(name, width, resolution=1.0):
     """Ours and plain, or None. Each call gives new copies."""
-    return once(_networks, name, width)
+    return once(_networks, name, width, resolution)
 
 
 def arguments(model, name, shape=None):
@@ -74,11 +74,11 @@ def _preset(name):
     return name.partition(".")[2]
 
 
-def _networks(name, width):
+def _networks(name, width, resolution):
     if name in PUBLISHED:
-        return calibrated_twins(_preset(name), width)
+        return calibrated_twins(_preset(name), width, resolution)
     torch.manual_seed(0)
-    model = create_model(name, width=width).eval()
+    model = create_model(name, width=width, resolution=resolution).eval()
     with calibrating(model):
         model(*arguments(model, name, (CLOUDS, None)))
     return model, None

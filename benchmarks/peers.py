@@ -17,11 +17,6 @@ def compiled(plain):
     return torch.compile(plain, fullgraph=True, dynamic=False)
 
 
-def spconv_weight(layer):
-    """The weight of one of spconv's convolutions, as `table_conv` takes it."""
-    return layer.weight.detach().flatten(1, 3).permute(1, 2, 0).contiguous()
-
-
 def onnx_runtime(plain, args):
     """A session with every graph optimization, for any number of clouds and points."""
     import onnxruntime

@@ -8,7 +8,6 @@ import pv_ops
 
 from ..harness import Figure, Group, Target, alternate, check_close, pick
 from ..inputs import data_folder, real_scan, voxel_coords
-from ..peers import spconv_weight
 
 POINTS, VOXEL_M = pick(100_000, 3000), 0.5
 
@@ -43,7 +42,7 @@ class Sparse(Group):
             layer = spconv.SubMConv3d(channels, channels, 3, bias=False).eval()
         else:
             layer = spconv.SparseConv3d(channels, channels, 2, 2, bias=False).eval()
-        weight = spconv_weight(layer)
+        weight = layer.weight.detach().flatten(1, 3).permute(1, 2, 0).contiguous()
 
         def build():
             if kind == "submanifold":

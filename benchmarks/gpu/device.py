@@ -1,0 +1,109 @@
+"""The GPU, or in a rehearsal the CPU that stands in for it."""
+
+import logging
+import math
+import os
+import platform
+import subprocess
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+
+from ..harness import QUICK
+
+REHEARSAL = QUICK
+DEVICE = "cpu" if REHEARSAL else "cuda"
+
+alone = True  # False while other processes share the GPU, and its memory
+
+
+class _Strict(logging.Handler):
+    def emit(self, record):
+        raise RuntimeError(record.getMessage())
+
+
+@contextmanager
+def in_use():
+    """With TF32 off. A notice that something gives way to the references raises, or they would be timed in its name."""
+    allow_tf32(False)
+    for package in "pv_ops", "pv_models":
+        logging.getLogger(package).addHandler(_Strict(logging.WARNING))
+    with import_module("emulator").emulated() if REHEARSAL else nullcontext():
+        yield
+
+
+def synchronize():
+    if not REHEARSAL:
+        torch.cuda.synchronize()
+
+
+def usable():
+    """Some errors, such as a read out of bounds, fail every later call in the process."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.rand(1, device="cuda").item()  # a failed capture can break the generator too
+    except RuntimeError:
+        return False
+    return True
+
+
+def allow_tf32(allowed):
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+def peak_bytes(run):
+    """The most that torch holds during the call, above what it held before."""
+    if REHEARSAL:
+        return math.nan
+    torch.cuda.reset_peak_memory_stats()
+    idle = torch.cuda.memory_allocated()
+    run()
+    return torch.cuda.max_memory_allocated() - idle
+
+
+def room():
+    """How many processes can compile or test at once."""
+    if REHEARSAL:
+        return 1
+    return max(min(len(os.sched_getaffinity(0)), torch.cuda.get_device_properties(0).total_memory // 5_000_000_000), 1)
+
+
+def describe():
+    facts = {"gpu": None}
+    if not REHEARSAL:
+        gpu = torch.cuda.get_device_properties(0)
+        facts = {
+            "gpu": gpu.name,
+            "capability": f"{gpu.major}.{gpu.minor}",
+            "memory_gb": round(gpu.total_memory / 1e9),
+            "driver": _output("nvidia-smi", "--id=0", "--query-gpu=driver_version", "--format=csv,noheader"),
+            "cudnn": torch.backends.cudnn.version(),
+        }
+    return facts | {
+        "cores": len(os.sched_getaffinity(0)),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "cuda": torch.version.cuda,
+        **{name: _version(name) for name in ("triton", "cuda-bindings", "numpy")},
+        "commit": _output("git", "describe", "--always", "--dirty", "--exclude=*", "--abbrev=8"),
+        "inputs": "generated" if os.environ.get("PV3D_GENERATED") else "real",
+    }
+
+
+def _version(name):
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return None
+
+
+def _output(*command):
+    try:
+        return subprocess.check_output(
+            command, cwd=Path(__file__).parent, text=True, stderr=subprocess.DEVNULL, timeout=10
+        ).strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,50 @@
+"""How long the first prediction takes: after installing, when kernels compile, and in any later process."""
+
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+import torch
+
+import pv_ops
+from pv_models import optimize
+
+from ..contenders import flat
+from ..harness import Figure, fresh, pick
+from ..inputs import CLOUDS
+from . import device
+from .models import cases, on_device
+from .race import Race, agrees
+
+CASE, (NAME, WIDTH, SHAPE, _) = list(cases([CLOUDS], ["float32"]).items())[1]
+
+
+def first_call(kernels, model, args):
+    with device.in_use(), pv_ops.gpu_kernels(kernels), torch.inference_mode():
+        model, args = model.to(device.DEVICE), [arg.to(device.DEVICE) for arg in args]
+        device.synchronize()
+        start = perf_counter()
+        logits = optimize(model)(*args).cpu()
+        return perf_counter() - start, logits
+
+
+class ColdStart(Race):
+    """`optimize` and the first call in a new process, once the weights and inputs are on the GPU."""
+
+    cases = {f"{side}, {CASE}": (side == "kernels",) for side in pick(["references", "kernels"], ["kernels"])}
+    figures = {"install": Figure("Empty disk caches", "s"), "process": Figure("Warm disk caches", "s")}
+    patience = 150
+
+    @classmethod
+    def measure(cls, kernels, **_):
+        model, args, plain, stacked = on_device(NAME, WIDTH, SHAPE)
+        with torch.inference_mode():
+            check = agrees(flat(plain(*stacked)).cpu(), "float32")
+        figures, call = {}, (kernels, model.cpu(), [arg.cpu() for arg in args])
+        with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
+            caches = {name: f"{folder}/{name}" for name in ("XDG_CACHE_HOME", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")}
+            # The references compile nothing, and a rehearsal would build the emulator's kernels anew.
+            for name in ["install"] * (kernels and not device.REHEARSAL) + ["process"]:
+                figures[name], logits = fresh(first_call, *call, **pick(caches, {}))
+                check(logits)
+        return figures, {}
