@@ -1,4 +1,7 @@
 import os
+import sys
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import laspy
@@ -7,7 +10,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-collect_ignore_glob = ["*/_scatter.py", "*/_spconv.py"]  # they import optional packages
+import emulator
+
+# They import optional packages.
+collect_ignore_glob = ["*/_scatter.py", "*/_spconv.py", "*/_cuda.py", "*/_triton.py", "*/_gpu/[dkn]*.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -35,6 +41,36 @@ def write_las(tmp_path_factory):
         return path
 
     return write
+
+
+@pytest.fixture
+def gpu():
+    """The GPU or, if there is none, the CPU standing in for one. Memory starts as NaN or the largest integer."""
+    real = torch.cuda.is_available()
+    if not real and sys.platform != "linux":
+        pytest.skip("there is no GPU, and its emulator needs Linux")
+    with nullcontext() if real else emulator.emulated(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        torch.use_deterministic_algorithms(True)
+        try:
+            yield torch.device("cuda" if real else "cpu")
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def autocast(gpu):
+    """autocast(dtype) is CUDA's. Without a GPU it acts on our products only."""
+
+    @contextmanager
+    def flags(dtype):
+        torch.set_autocast_dtype("cuda", dtype)
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            yield
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+
+    return partial(torch.autocast, "cuda") if gpu.type == "cuda" else flags
 
 
 @pytest.fixture(autouse=True)

@@ -34,5 +34,7 @@ def test_a_named_backend_runs_or_raises():
     args = torch.ones(1, 1).double(), torch.zeros(1, 1).long(), torch.ones(1, 1)
     with pytest.raises(ValueError, match="32-bit floats"):
         weighted_gather(*args, backend="numba")
-    with pytest.raises(ValueError, match="not 'cuda'"):
+    with pytest.raises(ValueError, match="takes CUDA tensors"):
         weighted_gather(*args, backend="cuda")
+    with pytest.raises(ValueError, match="not 'metal'"):
+        weighted_gather(*args, backend="metal")

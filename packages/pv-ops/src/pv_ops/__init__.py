@@ -1,6 +1,7 @@
 """Operators on ragged batches of points: geometry builds tables, and features flow through them."""
 
 from pv_ops._checks import check_features, check_points
+from pv_ops._gpu import gpu_kernels
 from pv_ops.conv import Precision, linear, table_conv
 from pv_ops.dropout import dropout
 from pv_ops.gather import weighted_gather, weighted_scatter
@@ -35,6 +36,7 @@ __all__ = [
     "devoxelize",
     "dropout",
     "furthest_point_sample",
+    "gpu_kernels",
     "grid_subsample",
     "interpolate",
     "interpolation_weights",

@@ -13,13 +13,22 @@ from torch.compiler import is_compiling
 from torch.jit import is_tracing
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from pv_ops import _gpu
 from pv_ops.profiling import F, reports
 
-Backend = Literal["auto", "reference", "numba", "scatter", "spconv"]
+Backend = Literal["auto", "reference", "numba", "cuda", "scatter", "spconv"]
 
 
-def choose(backend: Backend, *tensors: Tensor | None, extra: Backend | None = None) -> Backend:
-    """The backend for these tensors. One asked for by name runs or raises; `extra` is an optional one that applies."""
+def choose(
+    backend: Backend, *tensors: Tensor | None, extra: Backend | None = None, doubles: bool = False, triton: bool = False
+) -> Backend:
+    """The backend for these tensors. One asked for by name runs or raises.
+
+    Args:
+        extra: an optional backend that the operator has.
+        doubles: whether its Numba kernels take float64.
+        triton: whether its GPU kernels need Triton.
+    """
     # Kernels see only plain memory, so they would drop what these transforms wrap around a tensor.
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         if backend not in ("auto", "reference"):
@@ -27,15 +36,26 @@ def choose(backend: Backend, *tensors: Tensor | None, extra: Backend | None = No
         return "reference"
     if backend == "reference" or backend == extra:
         return backend
-    if backend not in ("auto", "numba"):
-        names = ", ".join(repr(name) for name in ("auto", "reference", "numba", extra) if name)
+    if backend not in ("auto", "numba", "cuda"):
+        names = ", ".join(repr(name) for name in ("auto", "reference", "numba", "cuda", extra) if name)
         raise ValueError(f"backend must be one of {names}, not {backend!r}")
+    if backend == "cuda" or (backend == "auto" and _gpu.on_gpu(cast(Tensor, tensors[0]))):
+        return _choose_on_gpu([tensor for tensor in tensors if tensor is not None], triton, backend == "cuda")
     fits = True
     for tensor in tensors:
-        fits = fits and (tensor is None or (tensor.is_cpu and tensor.dtype != torch.float64))
+        fits = fits and (tensor is None or (tensor.is_cpu and (doubles or tensor.dtype != torch.float64)))
     if backend == "numba" and not fits:
         raise ValueError("the numba backend takes CPU tensors of at most 32-bit floats; use backend='auto'")
     return "numba" if fits else "reference"
+
+
+def _choose_on_gpu(tensors: list[Tensor], triton: bool, named: bool) -> Backend:
+    if not (named or _gpu.wanted):
+        return "reference"
+    fits = all(_gpu.on_gpu(tensor) and tensor.dtype != torch.float64 for tensor in tensors)
+    if named and not fits:
+        raise ValueError("the cuda backend takes CUDA tensors of at most 32-bit floats; use backend='auto'")
+    return "cuda" if fits and _gpu.starts(tensors[0].device, triton, named) else "reference"
 
 
 @cache
@@ -48,9 +68,9 @@ def _module(package: str, backend: Backend) -> ModuleType:
         raise
 
 
-def load_backend(package: str, backend: Backend, *tensors: Tensor | None, extra: Backend | None = None) -> ModuleType:
-    """The backend of `package` for these tensors, imported on first use."""
-    return _module(package, choose(backend, *tensors, extra=extra))
+def load_backend(package: str, backend: Backend, *tensors: Tensor | None, **options: Any) -> ModuleType:
+    """The backend of `package` that `choose` picks, imported on first use."""
+    return _module(package, choose(backend, *tensors, **options))
 
 
 def geometry(function: F) -> F:

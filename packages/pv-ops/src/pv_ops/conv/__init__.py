@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import torch
 from torch import Tensor
 
+from pv_ops import _gpu
 from pv_ops._checks import as_index, check_features, check_shape, check_slope
 from pv_ops._dispatch import Backend, choose, load_backend
 from pv_ops.conv import _ops, reference
 from pv_ops.profiling import reports
 
 Precision = Literal["float32", "bfloat16"]
+_KERNELS = "numba", "cuda"
 
 
 @reports("computation")
@@ -43,7 +46,6 @@ def table_conv(
         (M, Cout), dtype of weight. On the CPU a row's bits depend neither on other rows nor on the thread count.
 
     Example:
-        >>> import torch
         >>> feat, weight = torch.tensor([[1.0], [2.0]]), torch.tensor([[[10.0]], [[1.0]]])
         >>> table_conv(feat, weight, torch.tensor([[0, 1], [1, -1]])).tolist()
         [[12.0], [20.0]]
@@ -55,8 +57,9 @@ def table_conv(
     check_features("feat", feat, None, weight.shape[1])
     table = as_index("table", table, -1, feat.shape[0], check)
     bias, group = _epilogue(weight, bias, group, slope, table.shape[0], check)
-    if (backend := choose(backend, feat, weight, table, bias, group, extra="spconv")) == "numba":
-        return _ops.product([feat], table, weight, bias, group, slope, _rounds(precision), backend)
+    [feat], weight = _autocast([feat], weight)
+    if (backend := choose(backend, feat, weight, table, bias, group, extra="spconv", triton=True)) in _KERNELS:
+        return _ops.product([feat], table, weight, bias, group, slope, _rounds(precision), check, backend)
     if _rounds(precision):
         feat, weight = reference.rounded(feat), reference.rounded(weight)
     return load_backend(__name__, backend, extra="spconv").table_conv(feat, weight, table, bias, group, slope)
@@ -89,11 +92,20 @@ def linear(
         raise ValueError("feat must hold at least one tensor")
     check_features("weight", weight, channels, None)
     bias, group = _epilogue(weight, bias, group, slope, rows, check)
-    if (backend := choose(backend, *feats, weight, bias, group)) == "numba":
-        return _ops.product(feats, None, weight, bias, group, slope, _rounds(precision), backend)
+    feats, weight = _autocast(feats, weight)
+    if (backend := choose(backend, *feats, weight, bias, group, triton=True)) in _KERNELS:
+        return _ops.product(feats, None, weight, bias, group, slope, _rounds(precision), check, backend)
     if _rounds(precision):
         feats, weight = [reference.rounded(part) for part in feats], reference.rounded(weight)
     return reference.linear(feats, weight, bias, group, slope)
+
+
+def _autocast(feats: list[Tensor], weight: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Under CUDA autocast, the operands in its dtype, as torch's own products take them."""
+    if not (_gpu.on_gpu(weight) and torch.is_autocast_enabled("cuda")) or weight.dtype == torch.float64:
+        return feats, weight
+    dtype = torch.get_autocast_dtype("cuda")
+    return [feat.to(dtype) for feat in feats], weight.to(dtype)
 
 
 def _rounds(precision: Precision) -> bool:

@@ -4,7 +4,6 @@ from torch import Tensor
 
 from pv_ops._jit import as_array, empty
 from pv_ops.conv import _gradients, _products
-from pv_ops.sparse import transposed_map
 
 TASKS = 16  # partial sums of the weight gradient; fixed, so that the thread count changes no bit
 _NO_GROUP = np.empty(0, np.int32)
@@ -31,6 +30,7 @@ def product(
     group: Tensor | None,
     slope: float,
     rounded: bool,
+    check: bool,
 ) -> Tensor:
     feats, picks, columns = _floats(feats), _table(table, feats), weight.shape[-1]
     out = empty(len(picks), columns)
@@ -48,7 +48,3 @@ def weight_product(feats: list[Tensor], table: Tensor | None, grad: Tensor) -> T
     out = empty(2 * max(TASKS // max(2 * tasks, 1), 1), taps, before, after)
     _gradients.weight_product(_describe(feats), picks, grad, out)
     return out.sum(0).to(grad.dtype)
-
-
-def transposed_table(table: Tensor, rows: int) -> Tensor:
-    return transposed_map(table, rows, backend="numba")

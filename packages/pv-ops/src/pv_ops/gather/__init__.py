@@ -49,7 +49,7 @@ def weighted_scatter(
         check: False skips the range check, for an index known to be right.
 
     Returns:
-        (rows, C), dtype of feat. On the CPU, the same bits on every run.
+        (rows, C), dtype of feat. The kernels give the same bits on every run.
     """
     check_features("feat", feat, None, None)
     if not isinstance(rows, torch.SymInt):

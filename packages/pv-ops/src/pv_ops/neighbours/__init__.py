@@ -41,8 +41,7 @@ def knn(
     """
     k = whole_number("k", k, 1)
     points, queries = pair(pos, query, batch, query_batch, axes=None)
-    # The offsets stand for the device: these kernels take float64 too.
-    return load_backend(__name__, backend, points.offsets).knn(points, queries, k)
+    return load_backend(__name__, backend, points.pos, doubles=True).knn(points, queries, k)
 
 
 @geometry
@@ -68,7 +67,7 @@ def radius_search(
     k = whole_number("k", k, 1)
     points, queries = pair(pos, query, batch, query_batch)
     limit = _squared(radius, points.pos.dtype)
-    return load_backend(__name__, backend, points.offsets).radius_search(points, queries, limit, k)
+    return load_backend(__name__, backend, points.pos, doubles=True).radius_search(points, queries, limit, k)
 
 
 @geometry
@@ -98,7 +97,7 @@ def ball_query(
     k = whole_number("k", k, 1)
     points, queries = pair(pos, query, batch, query_batch)
     limit = _squared(radius, points.pos.dtype)
-    return load_backend(__name__, backend, points.offsets).ball_query(points, queries, limit, k)
+    return load_backend(__name__, backend, points.pos, doubles=True).ball_query(points, queries, limit, k)
 
 
 @geometry

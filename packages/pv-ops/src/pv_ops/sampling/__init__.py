@@ -42,5 +42,4 @@ def furthest_point_sample(
         counts = torch.full((clouds,), min(whole_number("count", count, 0), len(pos)), device=pos.device)
     points = as_clouds(pos, batch, len(counts), pos.dtype)
     counts = counts.minimum(points.offsets.diff())
-    # The counts stand for the device: these kernels take float64 too.
-    return load_backend(__name__, backend, counts).furthest_point_sample(points, counts)
+    return load_backend(__name__, backend, points.pos, doubles=True).furthest_point_sample(points, counts)

@@ -9,9 +9,13 @@ from pv_ops.profiling import reports
 from pv_ops.segment import _ops, reference
 
 
-def batch_offsets(batch: Tensor) -> Tensor:
-    """(B + 1,) int64: where each cloud of a sorted batch (N,) starts, then N. No points count as one cloud."""
-    return torch.searchsorted(batch.contiguous(), torch.arange(cloud_count(batch) + 1, device=batch.device))
+def batch_offsets(batch: Tensor, clouds: int | None = None) -> Tensor:
+    """(B + 1,) int64: where each cloud of a sorted batch (N,) starts, then N.
+
+    B is `clouds`, or else is read from batch, where no points count as one cloud.
+    """
+    clouds = cloud_count(batch) if clouds is None else clouds
+    return torch.searchsorted(batch.contiguous(), torch.arange(clouds + 1, device=batch.device))
 
 
 @reports("irregular")

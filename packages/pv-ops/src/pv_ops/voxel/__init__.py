@@ -17,7 +17,10 @@ MAX_VOXELS = 2**29  # B * R^3; a set of voxels keeps four bytes for each
 
 @dataclass(frozen=True)
 class Voxels:
-    """Some of the voxels of B grids of R^3, as `cover` builds them. Their features are (V, C), in key order."""
+    """Some of the voxels of B grids of R^3, as `cover` builds them. Their features are (V, C), in key order.
+
+    A padded set ends in copies of B * R^3, a key that names no voxel.
+    """
 
     keys: Tensor  # (V,) int32, ascending
     rows: Tensor  # (B, R, R, R) int32: each voxel's place in keys, or -1
@@ -51,7 +54,15 @@ class VoxelGrid:
 
 
 @geometry
-def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = True, check: bool = True) -> Tensor:
+def to_unit_cube(
+    pos: Tensor,
+    batch: Tensor | None = None,
+    *,
+    normalize: bool = True,
+    clouds: int | None = None,
+    check: bool = True,
+    backend: Backend = "auto",
+) -> Tensor:
     """Move each cloud's mean to (0.5, 0.5, 0.5) and scale it, as PVCNN does.
 
     Args:
@@ -59,11 +70,12 @@ def to_unit_cube(pos: Tensor, batch: Tensor | None = None, *, normalize: bool = 
         batch: (N,) sorted cloud numbers; one cloud by default.
         normalize: True puts each cloud's furthest point 0.5 from the centre; a cloud of no extent
             stays at the centre. False halves distances, for clouds already in the unit ball.
+        clouds: B, if it is known, so that nothing need be read from the device. The last clouds may be empty.
         check: False skips the checks of pos and batch, for ones known to be right.
     """
-    batch = _batch_of(pos, batch, check)
+    batch = _batch_of(pos, batch, clouds, check)
     pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
-    return load_backend(__name__, "auto", pos, batch).to_unit_cube(pos, batch_offsets(batch), normalize)
+    return load_backend(__name__, backend, pos, batch).to_unit_cube(pos, batch_offsets(batch, clouds), normalize)
 
 
 @geometry
@@ -72,6 +84,8 @@ def voxel_grid(
     resolution: int,
     batch: Tensor | None = None,
     *,
+    clouds: int | None = None,
+    padded: bool = False,
     check: bool = True,
     backend: Backend = "auto",
 ) -> VoxelGrid:
@@ -82,6 +96,8 @@ def voxel_grid(
     Args:
         unit: (N, 3) positions in the unit cube, from `to_unit_cube`. Others fall in the border voxels.
         batch: (N,) sorted cloud numbers; one cloud by default.
+        clouds: as in `to_unit_cube`.
+        padded: as in `cover`.
         check: False skips the checks of unit and batch, for ones known to be right.
 
     Example:
@@ -91,15 +107,17 @@ def voxel_grid(
         >>> voxels.tolist(), devoxelize(voxels, grid).tolist()
         ([[2.0], [12.0]], [[2.0], [4.0], [12.0]])
     """
-    batch = _batch_of(unit, batch, check)
-    clouds = cloud_count(batch)
+    batch = _batch_of(unit, batch, clouds, check)
+    clouds = cloud_count(batch) if clouds is None else clouds
     _check_size(clouds, resolution)
     module = load_backend(__name__, backend, unit, batch)
     nearest, corners, weights = module.locate(unit.detach(), batch, resolution)
-    occupied = Voxels(*module.cover(nearest.flatten(), clouds, resolution, 0))
-    row = occupied.find(nearest)
-    share = row.flatten().bincount().to(torch.promote_types(weights.dtype, torch.float32)).reciprocal_()
-    return VoxelGrid(occupied, nearest, corners, weights, row, share.index_select(0, row.flatten())[:, None])
+    room = _room(len(unit), clouds, resolution, 0) if padded else None
+    occupied = Voxels(*module.cover(nearest.flatten(), clouds, resolution, 0, room))
+    row = occupied.find(nearest.flatten())
+    counts = row.new_zeros(len(occupied)).index_add_(0, row, torch.ones_like(row))
+    share = counts.to(torch.promote_types(weights.dtype, torch.float32)).reciprocal_()
+    return VoxelGrid(occupied, nearest, corners, weights, row[:, None], share.index_select(0, row)[:, None])
 
 
 @geometry
@@ -109,17 +127,23 @@ def cover(
     resolution: int,
     reach: int = 0,
     *,
+    padded: bool = False,
     check: bool = True,
     backend: Backend = "auto",
 ) -> Voxels:
-    """The voxels within `reach` steps, diagonals included, of any of the keys (any shape, repeats allowed)."""
+    """The voxels within `reach` steps, diagonals included, of any of the keys (any shape, repeats allowed).
+
+    If `padded`, the set is filled up to the most voxels that so many keys could cover. Its size then does not depend
+    on their values, as a CUDA graph needs.
+    """
     _check_size(clouds, resolution)
     if reach < 0:
         raise ValueError(f"reach must not be negative, but is {reach}")
     if check:
-        check_index("keys", keys, 0, clouds * resolution**3)
+        check_index("keys", keys, 0, clouds * resolution**3 + padded)
+    room = _room(keys.numel(), clouds, resolution, reach) if padded else None
     run = load_backend(__name__, backend, keys).cover
-    return Voxels(*run(keys.flatten().int(), clouds, resolution, reach))
+    return Voxels(*run(keys.flatten().int(), clouds, resolution, reach, room))
 
 
 @geometry
@@ -163,9 +187,15 @@ def devoxelize(
     return weighted_gather(feat, voxels.find(keys), weights, check=False, backend=backend)
 
 
-def _batch_of(pos: Tensor, batch: Tensor | None, check: bool) -> Tensor:
+def _room(keys: int, clouds: int, resolution: int, reach: int) -> int:
+    return min(keys * (2 * reach + 1) ** 3, clouds * resolution**3)
+
+
+def _batch_of(pos: Tensor, batch: Tensor | None, clouds: int | None, check: bool) -> Tensor:
     if check or batch is None:
-        return check_points(pos, batch)
+        batch = check_points(pos, batch)
+    if check and clouds is not None:
+        whole_number("clouds", clouds, cloud_count(batch))
     check_features("pos", pos, None, 3)
     check_shape("batch", batch, pos.shape[0])
     return batch

@@ -2,6 +2,7 @@ from functools import cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
@@ -152,9 +153,10 @@ def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor
     return tables
 
 
-def cover(keys: Tensor, clouds: int, resolution: int, reach: int) -> tuple[Tensor, Tensor]:
+def cover(keys: Tensor, clouds: int, resolution: int, reach: int, room: int | None) -> tuple[Tensor, Tensor]:
     rows = empty(clouds, resolution, resolution, resolution, dtype=np.int32)
-    return torch.from_numpy(_cover(as_array(keys), reach, rows.numpy())), rows
+    found = torch.from_numpy(_cover(as_array(keys), reach, rows.numpy()))
+    return found if room is None else F.pad(found, (0, room - len(found)), value=rows.numel()), rows
 
 
 def kernel_map(rows: Tensor, keys: Tensor, size: int) -> Tensor:

@@ -25,21 +25,27 @@ def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor
         return (((batch[:, None] * resolution + x) * resolution + y) * resolution + z).int()
 
     q = (unit * resolution).clamp(0, resolution - 1)[:, None]  # (N, 1, 3)
-    upper = torch.cartesian_prod(*[torch.tensor([False, True], device=q.device)] * 3)  # (8, 3)
+    upper = torch.cartesian_prod(*[torch.arange(2, device=q.device)] * 3).bool()  # (8, 3)
     corners = torch.where(upper, q.ceil(), q.floor())
     weights = torch.where(upper, q.frac(), 1 - q.frac()).prod(2)
     return keys(q.round()), keys(corners), weights
 
 
-def cover(keys: Tensor, clouds: int, resolution: int, reach: int) -> tuple[Tensor, Tensor]:
-    marked = torch.zeros(clouds, 1, resolution, resolution, resolution, device=keys.device)
-    marked.view(-1)[keys] = 1
-    inside = F.max_pool3d(F.pad(marked, [reach] * 6), 2 * reach + 1, stride=1)[:, 0] > 0
-    rows = (inside.flatten().cumsum(0) - 1).view(inside.shape).where(inside, -1)
-    return inside.flatten().nonzero()[:, 0].int(), rows.int()
+def cover(keys: Tensor, clouds: int, resolution: int, reach: int, room: int | None) -> tuple[Tensor, Tensor]:
+    shape, cells = (clouds, resolution, resolution, resolution), clouds * resolution**3
+    marked = keys.new_zeros(cells + 1, dtype=torch.bool)  # a spare last cell takes the padding
+    inside = marked.index_fill_(0, keys.long().clamp(-1, cells), True)[:cells].view(shape)
+    for axis in (1, 2, 3) * min(reach, resolution - 1):
+        before = inside.clone()
+        inside.narrow(axis, 1, resolution - 1).logical_or_(before.narrow(axis, 0, resolution - 1))
+        inside.narrow(axis, 0, resolution - 1).logical_or_(before.narrow(axis, 1, resolution - 1))
+    totals = inside.flatten().cumsum(0, dtype=torch.int32)
+    places = torch.arange(int(totals[-1]) if room is None else room, dtype=torch.int32, device=keys.device)
+    return torch.searchsorted(totals, places, right=True, out_int32=True), (totals.view(shape) - 1).where(inside, -1)
 
 
 def kernel_map(rows: Tensor, keys: Tensor, size: int) -> Tensor:
-    padded = F.pad(rows, [size // 2] * 6, value=-1)
-    windows = padded.unfold(1, size, 1).unfold(2, size, 1).unfold(3, size, 1)  # (B, R, R, R, k, k, k)
-    return windows[torch.unravel_index(keys, rows.shape)].flatten(1)
+    r = rows.shape[1]
+    padded = F.pad(rows, [size // 2] * 6 + [0, 1], value=-1)  # a spare last cloud takes the padding
+    windows = padded.unfold(1, size, 1).unfold(2, size, 1).unfold(3, size, 1)  # (B + 1, R, R, R, k, k, k)
+    return windows[keys // r**3, keys // r**2 % r, keys // r % r, keys % r].flatten(1)

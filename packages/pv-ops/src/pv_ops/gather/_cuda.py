@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor
+
+from pv_ops._gpu.kernel import Kernel
+
+RUN = 8  # consecutive inputs for each thread of the scatter
+
+_gather = Kernel(__file__, "gather", packed=True)
+_peaks, _add, _finish = (Kernel(__file__, f"scatter_{step}") for step in ("peaks", "add", "finish"))
+
+
+def weighted_gather(feat: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    out = feat.new_empty(len(index), feat.shape[1])
+    _gather(*out.shape, feat, index, weight, index.shape[1], len(feat), out)
+    return out
+
+
+def weighted_scatter(feat: Tensor, index: Tensor, weight: Tensor, rows: int) -> Tensor:
+    inputs, channels = feat.shape
+    out = feat.new_empty(rows, channels)
+    work = feat.new_zeros((3 * out.numel() + 1) // 2, dtype=torch.int64)
+    terms = feat.contiguous(), index, weight, index.shape[1], rows, work
+    _peaks(inputs, channels, *terms)
+    _add(-(-inputs // RUN), channels, *terms, inputs, RUN)
+    _finish(rows, channels, work, out)
+    return out
