@@ -58,6 +58,9 @@ class Graph(TorchDispatchMode):
                 self.steps.append(partial(_repeat, out, operator, args, kwargs))
         return out
 
+    def pool(self):
+        return self
+
     def spoil(self):
         """Nothing is computed during capture, and nothing survives from one replay to the next."""
         for tensor in self.made:
@@ -90,6 +93,8 @@ def is_capturing():
 @contextmanager
 def capture(graph, pool=None, stream=None, capture_error_mode="global"):
     """In place of `torch.cuda.graph`."""
+    if pool is not None:
+        graph.made = pool.made
     _recording.append(graph)
     try:
         with (

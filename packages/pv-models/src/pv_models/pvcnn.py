@@ -7,7 +7,6 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import pv_ops
@@ -16,9 +15,10 @@ from pv_models.layers.dense import Dropout, cloud_bias
 from pv_models.layers.pvconv import Devoxelize
 
 if TYPE_CHECKING:
+    from pv_models.graphs import Graphs
     from pv_models.task import Task
 
-PIECE_FLOATS = 3 * 2**20  # what the wide layers hold at once in an optimized network
+PIECE_FLOATS, GPU_PIECE_FLOATS = 3 * 2**20, 2**28  # what the wide layers hold at once in an optimized network
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,7 @@ class PVCNN(nn.Module):
         super().__init__()
         self.config = c = config
         self.task: Task | None = None  # set by `pv3d train`, and saved with the weights
+        self.graphs: Graphs | None = None  # set by `optimize`
         widths = [3 + c.in_channels, *(channels for channels, _ in c.convs)]
         self.convs = nn.ModuleList(
             PVConv(
@@ -121,25 +122,35 @@ class PVCNN(nn.Module):
 
     def forward(self, pos: Tensor, feat: Tensor, batch: Tensor | None = None, category: Tensor | None = None) -> Tensor:
         """Logits (N, classes) from pos (N, 3), feat (N, C), a sorted batch (N,) and, if it has any, category (B,)."""
+        pv_ops.check_features("pos", pos, None, 3)
+        pv_ops.check_features("feat, without the coordinates,", feat, len(pos), self.config.in_channels)
+        if self.graphs is not None:
+            logits = self.graphs.replay(self, self._run, pos, feat, batch, category, self.config.categories)
+            if logits is not None:
+                return logits
         geometry = Geometry(pos, batch)
-        self._check(feat, category, geometry)
-        dtype = feat.dtype
+        self._check(feat, category, geometry.clouds)
+        return self._run(geometry, feat, category)
+
+    def _run(self, geometry: Geometry, feat: Tensor, category: Tensor | None) -> Tensor:
+        pos, batch, offsets, dtype = geometry.pos, geometry.batch, geometry.offsets, feat.dtype
         feat = torch.cat([pos.to(dtype), feat], 1)
         skips = [feat := conv(pos, feat, geometry=geometry) for conv in self.convs]
-        batch, offsets = geometry.batch, geometry.offsets
-        del geometry  # frees its tables
-        if not self._folded or len(pos) <= self._piece:
-            return self._classify(skips, feat, batch, offsets, category).to(dtype)
+        geometry.forget()
+        piece = (PIECE_FLOATS if pos.is_cpu else GPU_PIECE_FLOATS) // (sum(self.config.point) + self.config.head[0]) + 1
+        if not self._folded or geometry.padded or len(pos) <= piece:
+            return self._classify(skips, feat, batch, offsets, category, len(pos)).to(dtype)
 
         # The wide layers see a few clouds at a time, so that their outputs never leave the cache.
         logits = feat.new_empty(len(pos), self.config.num_classes, dtype=dtype)
-        for clouds, rows in _runs(offsets.tolist(), self._piece):
+        for clouds, rows in _runs(offsets.tolist(), piece):
             logits[rows] = self._classify(
                 [skip[rows] for skip in skips],
                 feat[rows],
                 batch[rows] - clouds.start,
                 offsets[clouds.start : clouds.stop + 1] - rows.start,
                 None if category is None else category[clouds],
+                piece,
             )
         return logits
 
@@ -148,22 +159,18 @@ class PVCNN(nn.Module):
         """Whether `optimize` has been here, so that the layers after the convolutions treat each row alone."""
         return all(isinstance(layer, Dense) and layer.norm is None for layer in (*self.point, *self.cloud, *self.head))
 
-    @property
-    def _piece(self) -> int:
-        return PIECE_FLOATS // (sum(self.config.point) + self.config.head[0]) + 1
-
     def _classify(
-        self, skips: list[Tensor], feat: Tensor, batch: Tensor, offsets: Tensor, category: Tensor | None
+        self, skips: list[Tensor], feat: Tensor, batch: Tensor, offsets: Tensor, category: Tensor | None, piece: int
     ) -> Tensor:
         first = cast(Dense, self.head[0])
-        if not self._folded or len(feat) <= self._piece:
+        if len(feat) <= piece:
             wide = _outputs(self.point, feat)
             cloud = self._describe(pv_ops.segment_max(wide[-1], offsets, check=False), category)
-            return self._finish(first([*skips, *wide[1:]], cloud, batch))
+            return self._finish(first([*skips, *wide[1:]], cloud, batch, check=False))
 
         # One large cloud. Each piece's share of the first head layer is kept until the maximum is known.
         shares, peaks = [], []
-        for *own, part in zip(*(t.tensor_split(-(-len(feat) // self._piece)) for t in (*skips, feat)), strict=True):
+        for *own, part in zip(*(t.tensor_split(-(-len(feat) // piece)) for t in (*skips, feat)), strict=True):
             wide = _outputs(self.point, part)
             peaks.append(pv_ops.segment_max(wide[-1], offsets.clamp_max(len(part)), check=False))
             shares.append(first([*own, *wide[1:]], alone=True))
@@ -183,11 +190,10 @@ class PVCNN(nn.Module):
         cloud = self.cloud(peak)
         if category is None:
             return cloud
-        return torch.cat([cloud, F.one_hot(category, self.config.categories).to(cloud)], 1)
+        one_hot = category[:, None] == torch.arange(self.config.categories, device=category.device)
+        return torch.cat([cloud, one_hot.to(cloud)], 1)
 
-    def _check(self, feat: Tensor, category: Tensor | None, geometry: Geometry) -> None:
-        pv_ops.check_features("feat, without the coordinates,", feat, len(geometry.pos), self.config.in_channels)
-        clouds = len(geometry.offsets) - 1
+    def _check(self, feat: Tensor, category: Tensor | None, clouds: int) -> None:
         if not feat.sum(dtype=torch.float32).isfinite():
             raise ValueError("feat has NaN or infinite values; fill them in or filter those points out")
         if not (count := self.config.categories):

@@ -1,6 +1,7 @@
 """Operators on ragged batches of points: geometry builds tables, and features flow through them."""
 
 from pv_ops._checks import check_features, check_points
+from pv_ops._dispatch import has_kernels
 from pv_ops._gpu import gpu_kernels
 from pv_ops.conv import Precision, linear, table_conv
 from pv_ops.dropout import dropout
@@ -38,6 +39,7 @@ __all__ = [
     "furthest_point_sample",
     "gpu_kernels",
     "grid_subsample",
+    "has_kernels",
     "interpolate",
     "interpolation_weights",
     "kernel_map",

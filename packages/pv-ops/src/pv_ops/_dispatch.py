@@ -58,6 +58,11 @@ def _choose_on_gpu(tensors: list[Tensor], triton: bool, named: bool) -> Backend:
     return "cuda" if fits and _gpu.starts(tensors[0].device, triton, named) else "reference"
 
 
+def has_kernels(feat: Tensor) -> bool:
+    """Whether backend="auto" runs kernels on such a tensor, products included, rather than the references."""
+    return choose("auto", feat, triton=True) != "reference"
+
+
 @cache
 def _module(package: str, backend: Backend) -> ModuleType:
     try:

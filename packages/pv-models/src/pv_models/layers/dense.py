@@ -11,7 +11,10 @@ import pv_ops
 
 
 def cast_like(feat: Tensor, weight: Tensor) -> Tensor:
-    return feat if feat.dtype == weight.dtype else feat.to(weight.dtype)  # `to` is slow to do nothing
+    """feat in the dtype of weight, unless CUDA autocast is choosing."""
+    if feat.dtype == weight.dtype or (not feat.is_cpu and torch.is_autocast_enabled("cuda")):
+        return feat
+    return feat.to(weight.dtype)
 
 
 class RowNorm(nn.BatchNorm1d):
@@ -21,17 +24,20 @@ class RowNorm(nn.BatchNorm1d):
     running_var: Tensor
     num_batches_tracked: Tensor
 
-    def forward(self, input: Tensor, slope: float = 1.0, count: Tensor | None = None) -> Tensor:
+    def forward(
+        self, input: Tensor, slope: float = 1.0, count: Tensor | None = None, rows: int | None = None
+    ) -> Tensor:
+        """`rows` is the sum of count, if known, which saves reading it from the device."""
         if not self.training or len(input) == 0:
             out = F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
             return F.leaky_relu_(out, slope)
         out, mean, var = pv_ops.batch_norm(input, self.weight, self.bias, count, eps=self.eps, slope=slope)
-        rows = len(input) if count is None else int(count.sum())
+        rows = len(input) if count is None else rows or int(count.sum())
         self.num_batches_tracked += 1
         momentum = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
-        self.running_mean.lerp_(mean, momentum)
+        self.running_mean.lerp_(mean.to(self.running_mean), momentum)
         if rows > 1:
-            self.running_var.lerp_(var * (rows / (rows - 1)), momentum)
+            self.running_var.lerp_(var.to(self.running_var) * (rows / (rows - 1)), momentum)
         return out
 
 
@@ -68,9 +74,10 @@ class Affine(nn.Module):
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         return self.weight * scale, (self.bias - norm.running_mean) * scale + norm.bias, self.slope
 
-    def finish(self, out: Tensor, count: Tensor | None = None) -> Tensor:
-        norm = self.norm
-        return norm(cast_like(out, self.weight), self.slope, count) if norm is not None and norm.training else out
+    def finish(self, out: Tensor, count: Tensor | None = None, rows: int | None = None) -> Tensor:
+        if self.norm is None or not self.norm.training:
+            return out
+        return self.norm(cast_like(out, self.weight), self.slope, count, rows)
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -99,12 +106,14 @@ class Dense(Affine):
         batch: Tensor | None = None,
         *,
         alone: bool = False,
+        check: bool = True,
     ) -> Tensor:
         """Map feat (N, C), or several that act as if joined along the channels.
 
         cloud (B, C) supplies the last input channels, the same for all points of a cloud in batch (N,).
         It becomes a bias per cloud, and is never repeated for each point. While it is not yet known,
         `alone` gives feat's share of the product, to which `cloud_bias` and the activation remain to be applied.
+        `check=False` skips the range check of batch.
         """
         weight, bias, slope = self.operands()
         feats = [cast_like(part, weight) for part in ([feat] if isinstance(feat, Tensor) else feat)]
@@ -112,7 +121,8 @@ class Dense(Affine):
             return pv_ops.linear(feats, weight[: sum(part.shape[1] for part in feats)], precision=self.precision)
         if cloud is not None:
             weight, bias = weight[: len(weight) - cloud.shape[1]], cloud_bias(cloud, weight, bias)
-        return self.finish(pv_ops.linear(feats, weight, bias, group=batch, slope=slope, precision=self.precision))
+        out = pv_ops.linear(feats, weight, bias, group=batch, slope=slope, precision=self.precision, check=check)
+        return self.finish(out)
 
 
 def cloud_bias(cloud: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

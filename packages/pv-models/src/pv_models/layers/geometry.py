@@ -12,12 +12,20 @@ T = TypeVar("T")
 
 
 class Geometry:
-    """The positions of one batch. Pass the same one to every layer on these points, and they share its tables."""
+    """The positions of one batch. Pass the same one to every layer on these points, and they share its tables.
 
-    def __init__(self, pos: Tensor, batch: Tensor | None = None) -> None:
-        self.pos = pos
-        self.batch = pv_ops.check_points(pos, batch)
-        self.offsets = pv_ops.batch_offsets(self.batch)
+    `clouds` is for capturing inference in a CUDA graph, where nothing may be read from the device. With it, pos and
+    batch are taken as right, and tables are padded to sizes that do not depend on them.
+    """
+
+    def __init__(self, pos: Tensor, batch: Tensor | None = None, *, clouds: int | None = None) -> None:
+        self.pos, self.padded = pos, clouds is not None
+        if clouds is None:
+            self.batch = pv_ops.check_points(pos, batch)
+        else:
+            self.batch = pos.new_zeros(len(pos), dtype=torch.int64) if batch is None else batch.long()
+        self.offsets = pv_ops.batch_offsets(self.batch, clouds)
+        self.clouds = len(self.offsets) - 1
         self._built: dict[Hashable, Any] = {}
 
     def build(self, make: Callable[..., T], *args: Hashable) -> T:
@@ -28,13 +36,18 @@ class Geometry:
             self._built[make, args] = run(self, *args)
         return self._built[make, args]
 
+    def forget(self) -> None:
+        """Free the tables."""
+        self._built = {}
+
     def voxel_grid(self, resolution: int, normalize: bool) -> pv_ops.VoxelGrid:
         return self.build(_voxel_grid, resolution, normalize)
 
 
 def _unit_cube(geometry: Geometry, normalize: bool) -> Tensor:
-    return pv_ops.to_unit_cube(geometry.pos, geometry.batch, normalize=normalize, check=False)
+    return pv_ops.to_unit_cube(geometry.pos, geometry.batch, normalize=normalize, clouds=geometry.clouds, check=False)
 
 
 def _voxel_grid(geometry: Geometry, resolution: int, normalize: bool) -> pv_ops.VoxelGrid:
-    return pv_ops.voxel_grid(geometry.build(_unit_cube, normalize), resolution, geometry.batch, check=False)
+    unit, clouds = geometry.build(_unit_cube, normalize), geometry.clouds
+    return pv_ops.voxel_grid(unit, resolution, geometry.batch, clouds=clouds, padded=geometry.padded, check=False)

@@ -1,8 +1,11 @@
 """Point-voxel convolution (Liu, Tang, Lin and Han, 2019), computed only where the grid is not background."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Literal, cast
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import pv_ops
@@ -11,6 +14,10 @@ from pv_models.layers.geometry import Geometry
 from pv_models.layers.sparse_grid import Level, build_levels
 
 Devoxelize = Literal["trilinear", "nearest"]
+
+# Where a CUDA graph takes cuDNN's dense convolution. Both are estimates, which `benchmarks.gpu` can check.
+DENSE_RESOLUTION = 8  # up to here, surfaces fill most of the grid
+DENSE_SHARE = 0.25  # without kernels, padding costs as much as voxels; this share of the grid costs as much as all
 
 
 class VoxelConv(Affine):
@@ -28,7 +35,17 @@ class VoxelConv(Affine):
             bias = convolve(background, table=level.background.table, bias=bias)
         kind = None if background is None else level.kind
         out = convolve(difference, table=level.table, bias=bias, group=kind, slope=slope)
-        return self.finish(out, level.count if self.takes_statistics else None)
+        return self.finish(out, level.count if self.takes_statistics else None, level.voxels.rows.numel())
+
+    def dense(self, grid: Tensor) -> Tensor:
+        """The same on a whole grid (B, C, R, R, R), for inference."""
+        weight, bias, slope = self.operands()
+        size, dtype = round(len(weight) ** (1 / 3)), torch.bfloat16 if self.precision == "bfloat16" else weight.dtype
+        kernel = weight.unflatten(0, (size,) * 3).permute(4, 3, 0, 1, 2)
+        kernel = kernel.to(dtype).contiguous(memory_format=torch.channels_last_3d)
+        return F.leaky_relu_(
+            cast_like(F.conv3d(grid.to(dtype), kernel, bias.to(dtype), padding=size // 2), weight), slope
+        )
 
 
 class PVConv(nn.Module):
@@ -46,7 +63,6 @@ class PVConv(nn.Module):
         devoxelize: how points read the grid.
 
     Example:
-        >>> import torch
         >>> PVConv(4, 32, resolution=16)(torch.rand(100, 3), torch.rand(100, 4)).shape
         torch.Size([100, 32])
     """
@@ -97,22 +113,44 @@ class PVConv(nn.Module):
     def voxel_branch(self, feat: Tensor, geometry: Geometry) -> Tensor:
         first = cast(VoxelConv, self.voxel[0])
         pv_ops.check_features("feat", feat, len(geometry.pos), first.weight.shape[1])
+        if geometry.padded and any(conv.takes_statistics for conv in self.voxel):
+            raise ValueError("a Geometry with `clouds` is for inference; call eval() first")
+        feat = cast_like(feat, first.weight)
         grid = geometry.voxel_grid(self.resolution, self.normalize)
+        out, mean = self._dense(feat, grid) if self._is_dense(feat, geometry) else self._sparse(feat, grid, geometry)
+        return out if self.gate is None else out * self.gate(mean()).index_select(0, geometry.batch)
+
+    def _is_dense(self, feat: Tensor, geometry: Geometry) -> bool:
+        """By sizes alone. Choosing by the clock would change the last bits from run to run."""
+        if not geometry.padded:
+            return False
+        rows = len(feat) * (self.kernel_size**3 if len(self.voxel) > 1 or self.gate is not None else 8)
+        crowded = rows >= DENSE_SHARE * geometry.clouds * self.resolution**3
+        return self.resolution <= DENSE_RESOLUTION or (crowded and not pv_ops.has_kernels(feat))
+
+    def _sparse(self, feat: Tensor, grid: pv_ops.VoxelGrid, geometry: Geometry) -> tuple[Tensor, Callable[[], Tensor]]:
+        """What each point reads, and a function for each cloud's mean over its grid."""
         whole = self.gate is not None or self.voxel[-1].takes_statistics
         layout = self.resolution, self.normalize, self.kernel_size, len(self.voxel), self.devoxelize, whole
         levels = geometry.build(build_levels, *layout)
 
-        difference, background = pv_ops.voxelize(cast_like(feat, first.weight), grid), None
+        difference, background = pv_ops.voxelize(feat, grid), None
         for conv, level in zip(self.voxel, levels, strict=True):
             voxels = conv(difference, background, level)
             if level is not levels[-1]:
                 difference, background = level.split(voxels, uniform=background is None)
 
         assert level.reads is not None
-        out = pv_ops.weighted_gather(voxels, *level.reads, check=False)
-        if self.gate is None:
-            return out
-        return out * self.gate(level.mean(voxels)).index_select(0, geometry.batch)
+        return pv_ops.weighted_gather(voxels, *level.reads, check=False), lambda: level.mean(voxels)
+
+    def _dense(self, feat: Tensor, grid: pv_ops.VoxelGrid) -> tuple[Tensor, Callable[[], Tensor]]:
+        cells = grid.occupied.rows
+        voxels = pv_ops.weighted_scatter(feat, grid.nearest, grid.share, cells.numel(), check=False)
+        voxels = voxels.unflatten(0, cells.shape).movedim(4, 1)  # still channels last in memory
+        for conv in self.voxel:
+            voxels = cast(VoxelConv, conv).dense(voxels)
+        rows = voxels.movedim(1, 4).flatten(0, 3)
+        return pv_ops.weighted_gather(rows, *grid.stencil(self.devoxelize), check=False), lambda: voxels.mean((2, 3, 4))
 
     def extra_repr(self) -> str:
         return f"resolution={self.resolution}, normalize={self.normalize}, devoxelize={self.devoxelize!r}"

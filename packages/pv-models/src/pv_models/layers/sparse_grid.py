@@ -6,7 +6,7 @@ holds all its values: 3 x 3 x 3 for two layers of 3 x 3 x 3. Each voxel has a ki
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -31,6 +31,7 @@ class Level:
     background: Background
     table: Tensor  # (V + G, K) into the previous level's voxels; background rows read nothing
     reads: tuple[Tensor, Tensor] | None  # on the last level, the rows that each point reads, and their weights
+    padded: bool  # whether the last of the V rows may be no voxels
 
     @cached_property
     def kind(self) -> Tensor:
@@ -63,6 +64,9 @@ class Level:
         sizes, clouds, keys = self.background.sizes, len(self.voxels.rows), self.voxels.keys
         starts = torch.arange(clouds + 1, dtype=torch.int32, device=keys.device)
         offsets = torch.searchsorted(keys, starts * len(self.background.kind), out_int32=True)
+        if self.padded:  # bincount would read from the device
+            kinds = self.background.kind[:, None] == torch.arange(len(sizes), device=keys.device)
+            return offsets, (self.voxels.rows.flatten(1) < 0).double() @ kinds.double()
         pairs = starts[:-1].repeat_interleave(offsets.diff(), output_size=len(keys)) * len(sizes)
         pairs += self.kind[: len(keys)]
         return offsets, sizes - pairs.bincount(minlength=clouds * len(sizes)).view(clouds, -1)
@@ -76,22 +80,20 @@ def build_levels(
     source, clouds, reach = grid.occupied, len(grid.occupied.rows), kernel_size // 2
     background = _background(resolution, kernel_size, depth, source.keys.device)
     stencil, weights = grid.stencil(mode)
+    cover = partial(pv_ops.cover, clouds=clouds, resolution=resolution, padded=geometry.padded, check=False)
     levels = []
     for layer in range(1, depth + 1):
         # Points read at most one step from their own voxel, which a kernel of size 1 would not reach.
-        if layer == depth and not (whole and reach):
-            target = pv_ops.cover(stencil, clouds, resolution, check=False)
-        else:
-            target = pv_ops.cover(source.keys, clouds, resolution, reach, check=False)
-        padded = pv_ops.Voxels(F.pad(target.keys, (0, len(background.sizes))), target.rows)
-        table = pv_ops.kernel_map(source, padded, kernel_size)
-        table[len(target) :] = -1
-        levels.append(Level(target, background, table, (target.find(stencil), weights) if layer == depth else None))
+        target = cover(stencil) if layer == depth and not (whole and reach) else cover(source.keys, reach=reach)
+        keys = F.pad(target.keys, (0, len(background.sizes)), value=target.rows.numel())
+        table = pv_ops.kernel_map(source, pv_ops.Voxels(keys, target.rows), kernel_size)
+        reads = (target.find(stencil), weights) if layer == depth else None
+        levels.append(Level(target, background, table, reads, geometry.padded))
         source = target
     return levels
 
 
-@lru_cache(maxsize=32)
+@cache  # for good, since CUDA graphs keep its addresses
 @torch.inference_mode(False)  # training may reuse what inference built
 def _background(resolution: int, kernel_size: int, depth: int, device: torch.device) -> Background:
     rim = (depth - 1) * (kernel_size // 2)
