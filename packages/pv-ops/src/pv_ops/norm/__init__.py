@@ -46,8 +46,10 @@ def batch_norm(
         check_shape("count", count, feat.shape[0])
     check_slope(slope)
     wide = torch.promote_types(feat.dtype, torch.float32)  # half precision cannot count this far
-    count = feat.new_ones(feat.shape[0], dtype=wide) if count is None else count.detach().to(wide)
-    if (backend := choose(backend, feat, weight, bias, count)) == "reference":
-        return reference.batch_norm(feat, weight, bias, count / count.sum(), eps, slope)
-    out, mean, var = _ops.batch_norm(feat, weight, bias, count / count.sum(), float(eps), float(slope), backend)
+    count = None if count is None else count.detach().to(wide)
+    mass = None if count is None else count / count.sum()
+    if (backend := choose(backend, feat, weight, bias, mass)) == "reference":
+        return reference.batch_norm(feat, weight, bias, mass, eps, slope)
+    mass = reference.uniform(feat) if mass is None else mass
+    out, mean, var = _ops.batch_norm(feat, weight, bias, mass, float(eps), float(slope), backend)
     return out, mean.to(out.dtype), var.to(out.dtype)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from pv_ops._blocks import budget
 from pv_ops.neighbours.clouds import Clouds
-from pv_ops.neighbours.reference import squared_distance
+from pv_ops.neighbours.reference import squared_difference
 
 
 def furthest_point_sample(points: Clouds, counts: Tensor) -> Tensor:
@@ -13,7 +14,8 @@ def furthest_point_sample(points: Clouds, counts: Tensor) -> Tensor:
     sizes, firsts = offsets.diff(), counts.cumsum(0) - counts
     out = counts.new_empty(int(counts.sum()))
     # Clouds of like size advance together, so that padding at most doubles the memory.
-    octaves = sizes.float().log2().ceil()
+    # So do all that are small enough for a round to cost little more than starting its operations.
+    octaves = sizes.clamp_min(budget(pos) // (128 * len(sizes) + 1)).float().log2().ceil()
     for octave in octaves[counts > 0].unique():
         group = (octaves == octave) & (counts > 0)
         taken = _sample(pos, offsets[:-1][group], sizes[group], int(counts[group].max()))
@@ -31,7 +33,7 @@ def _sample(pos: Tensor, starts: Tensor, sizes: Tensor, count: int) -> Tensor:
     nearest = pos.new_full(real.shape, torch.inf).where(real, -1)  # -1 is never the furthest
     taken = [starts.new_zeros(len(starts), 1)]
     for _ in range(count - 1):
-        last = padded.gather(2, taken[-1].expand(3, -1, -1))
-        nearest = nearest.minimum(squared_distance(padded, last)).scatter_(1, taken[-1], -1)
+        x, y, z = squared_difference(padded, padded.gather(2, taken[-1].expand(3, -1, -1)))
+        nearest.clamp_max_(x.add_(y).add_(z)).scatter_(1, taken[-1], -1)
         taken.append(nearest.argmax(1, keepdim=True))
     return starts[:, None] + torch.cat(taken, 1)

@@ -1,25 +1,51 @@
-"""Segment reductions in plain PyTorch. A spare first and last segment take the rows outside the offsets."""
+"""Segment reductions in plain PyTorch. A spare first and last segment take the rows outside the offsets.
+
+Rows are reduced into short pieces, and those into segments, as a GPU makes the writes to one place wait in turn.
+"""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pv_ops._blocks import join, split, widen
+
+PIECE = 256  # rows, counted from the start of their segment
+
+
+class _Pieces(NamedTuple):
+    piece: Tensor  # (N,) of each row
+    segment: Tensor  # (P,) of each piece, counting the spare first one
+    segments: int  # B + 2
+
 
 def segment_sum(feat: Tensor, offsets: Tensor, mean: bool) -> Tensor:
-    wide = widen(feat)
-    out = wide.new_zeros(offsets.shape[0] + 1, feat.shape[1]).scatter_add(0, _segments(feat, offsets), wide)[1:-1]
-    return (out / lengths(offsets) if mean else out).to(feat.dtype)
+    pieces = _pieces(feat, offsets)
+
+    def add(channels: Tensor) -> Tensor:
+        out = _reduce(widen(channels), pieces, "sum", 0)[1:-1]
+        return (out / lengths(offsets) if mean else out).to(feat.dtype)
+
+    return join([add(*block) for block in split(feat.numel(), feat, dim=1)], 1)
 
 
 def segment_max(feat: Tensor, offsets: Tensor) -> Tensor:
-    return _reduce(feat, _segments(feat, offsets), offsets, "amax", 0)[1:-1]
+    return _reduce(feat, _pieces(feat, offsets), "amax", -torch.inf)[1:-1].where(offsets.diff()[:, None] > 0, 0)
 
 
 def segment_argmax(feat: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    values, segments, rows = feat.detach(), _segments(feat, offsets), feat.shape[0]
-    largest = values.isnan() | (values == _reduce(values, segments, offsets, "amax", 0).gather(0, segments))
-    candidates = torch.arange(rows, dtype=torch.int32, device=feat.device)[:, None].where(largest, rows)
-    index = _reduce(candidates, segments, offsets, "amin", -1)[1:-1]
+    pieces, none = _pieces(feat, offsets), feat.shape[0]
+    segment, rows = pieces.segment[pieces.piece], torch.arange(none, dtype=torch.int32, device=feat.device)[:, None]
+
+    def first(channels: Tensor) -> Tensor:
+        largest = (
+            channels == _reduce(channels, pieces, "amax", -torch.inf).index_select(0, segment)
+        ) | channels.isnan()
+        return _reduce(rows.where(largest, none), pieces, "amin", none)[1:-1]
+
+    index = join([first(*block) for block in split(feat.numel(), feat.detach(), dim=1)], 1)
+    index = index.where(index < none, -1)
     return pick(feat, index), index
 
 
@@ -29,22 +55,24 @@ def pick(feat: Tensor, index: Tensor) -> Tensor:
     return rows.gather(0, index.long().clamp_min(0)).where(index >= 0, 0)
 
 
-def widen(feat: Tensor) -> Tensor:
-    """feat in the device's widest floats, which long running sums need."""
-    return feat.float() if feat.is_mps else feat.double()
-
-
 def lengths(offsets: Tensor) -> Tensor:
     """(B, 1): what a mean divides by."""
     return offsets.diff().clamp_min(1)[:, None]
 
 
-def _segments(feat: Tensor, offsets: Tensor) -> Tensor:
-    """(N, C): the segment of each value, counting the spare first one."""
-    rows = torch.arange(feat.shape[0], dtype=offsets.dtype, device=feat.device)
-    return torch.searchsorted(offsets.contiguous(), rows, right=True)[:, None].expand_as(feat)
+def _pieces(feat: Tensor, offsets: Tensor) -> _Pieces:
+    """Some pieces stay empty, so that their number depends on the shapes alone."""
+    starts, rows = F.pad(offsets.long(), (1, 0)), torch.arange(feat.shape[0], device=feat.device)
+    firsts = starts // PIECE + torch.arange(starts.shape[0], device=feat.device)  # each segment's first piece
+    piece = (rows + (firsts * PIECE - starts)[torch.searchsorted(starts[1:], rows, right=True)]) // PIECE
+    every = torch.arange(feat.shape[0] // PIECE + starts.shape[0], device=feat.device)
+    return _Pieces(piece, torch.searchsorted(firsts[1:], every, right=True), starts.shape[0])
 
 
-def _reduce(feat: Tensor, segments: Tensor, offsets: Tensor, how: str, empty: int) -> Tensor:
-    out = feat.new_full((offsets.shape[0] + 1, feat.shape[1]), empty)
-    return out.scatter_reduce(0, segments, feat, how, include_self=False)
+def _reduce(feat: Tensor, pieces: _Pieces, how: str, neutral: float) -> Tensor:
+    """(B + 2, C)."""
+    for target, count in (pieces.piece, pieces.segment.shape[0]), (pieces.segment, pieces.segments):
+        out, index = feat.new_full((count, feat.shape[1]), neutral), target[:, None].expand_as(feat)
+        # `scatter_reduce` would save its input even for a sum.
+        feat = out.scatter_add(0, index, feat) if how == "sum" else out.scatter_reduce(0, index, feat, how)
+    return feat

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pv_ops.segment.reference import segment_sum, widen
+from pv_ops._blocks import join, split, widen
+from pv_ops.segment.reference import segment_sum
 from pv_ops.sparse._keys import Layout
 
 
@@ -34,15 +35,21 @@ def sort(coords: Tensor, batch: Tensor, layout: Layout) -> tuple[Tensor, Tensor]
 
 
 def corners(keys: Tensor, layout: Layout, size: int, stride: int) -> Tensor:
-    every = (keys[:, None] - _taps(keys, layout, size)).flatten()
-    return every[(_fields(every, layout.shifts) % stride == 0).all(1)].unique()
+    taps, found = _taps(keys, layout, size), []
+    for (some,) in split(3 * len(keys) * len(taps), keys):
+        every = (some[:, None] - taps).flatten()
+        found.append(every[(_fields(every, layout.shifts) % stride == 0).all(1)])
+    return join(found).unique()
 
 
 def windows(keys: Tensor, rows: Tensor, corners: Tensor, places: Tensor, layout: Layout, size: int) -> Tensor:
-    wanted = corners[:, None] + _taps(keys, layout, size)
-    found = torch.searchsorted(keys, wanted).clamp_max(len(keys) - 1)
-    table = rows[found].where(keys[found] == wanted, -1)
-    return torch.empty_like(table).index_copy_(0, places.long(), table)
+    taps = _taps(keys, layout, size)
+    table = rows.new_empty(len(corners), len(taps))
+    for some, targets in split(table.numel(), corners, places.long()):
+        wanted = some[:, None] + taps
+        found = torch.searchsorted(keys, wanted).clamp_max_(len(keys) - 1)
+        table.index_copy_(0, targets, rows[found].where(keys[found] == wanted, -1))
+    return table
 
 
 def unpack(keys: Tensor, shifts: tuple[int, ...], stride: int, origin: tuple[int, ...]) -> tuple[Tensor, Tensor]:
