@@ -24,7 +24,8 @@ class _Block(NamedTuple):
 
 def squared_difference(a: Tensor, b: Tensor) -> Tensor:
     """(a - b)^2 with the same bits, in one pass."""
-    return F.mse_loss(*torch.broadcast_tensors(a, b), reduction="none")
+    a, b = torch.broadcast_tensors(a, b)
+    return F.mse_loss(a, b, reduction="none")
 
 
 def squared_distance(a: Tensor, b: Tensor) -> Tensor:
@@ -51,7 +52,8 @@ def _groups(sizes: list[int], counts: list[int], pairs: int) -> Iterator[tuple[l
 def _blocks(points: Clouds, queries: Clouds) -> Iterator[_Block]:
     pairs, device = PAIRS if points.pos.is_cpu else GPU_PAIRS, points.pos.device
     ranges = torch.stack([points.offsets[:-1], points.offsets.diff(), queries.offsets[:-1], queries.offsets.diff()])
-    for clouds, width, height in _groups(*ranges[1::2].tolist(), pairs):
+    sizes, counts = ranges[1::2].tolist()
+    for clouds, width, height in _groups(sizes, counts, pairs):
         start, size, query_start, count = ranges[:, clouds, None]
         columns = torch.arange(width, device=device)
         padded = points.pos.T[:, start + columns.minimum(size - 1)].where(columns < size, torch.inf).contiguous()

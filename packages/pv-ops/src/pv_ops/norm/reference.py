@@ -16,7 +16,8 @@ def batch_norm(
     """
     rows, wide = feat.shape[0], torch.promote_types(feat.dtype, torch.float32)
     weight, bias = weight.to(wide), bias.to(wide)
-    if mass is None and rows > 1 and eps > 0 and not is_transformed():  # what torch's own kernel accepts
+    accurate = not feat.is_cpu or feat.dtype == torch.float64  # on the CPU, torch's kernel adds the rows one by one
+    if mass is None and accurate and rows > 1 and eps > 0 and not is_transformed():
         mean, unbiased = torch.zeros_like(weight), torch.zeros_like(weight)
         out = F.batch_norm(feat, mean, unbiased, weight, bias, training=True, momentum=1.0, eps=eps)
         return activate(out, slope), mean.clone(), unbiased * (rows - 1) / rows
