@@ -5,10 +5,10 @@ import math
 import os
 import platform
 import subprocess
-from contextlib import contextmanager, nullcontext
-from importlib import import_module
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -31,7 +31,12 @@ def in_use():
     allow_tf32(False)
     for package in "pv_ops", "pv_models":
         logging.getLogger(package).addHandler(_Strict(logging.WARNING))
-    with import_module("emulator").emulated() if REHEARSAL else nullcontext():
+    with ExitStack() as stack:
+        if REHEARSAL:
+            from emulator import emulated
+
+            stack.enter_context(emulated())
+            stack.enter_context(patch("pv_models.graphs.LEAST_POINTS", 1))  # padding would take most of the time
         yield
 
 

@@ -20,7 +20,7 @@ TRAINING_CLOUDS = 32  # as published; latency was measured on CLOUDS
 
 
 def cases(batches, precisions):
-    """A rehearsal has two rows, which differ in every way."""
+    """A rehearsal takes one of them: a cloud of S3DIS in float32, or else two of ShapeNet."""
     found = [
         (name, width, (clouds, POINTS[name.partition(".")[2]]), precision)
         for precision in precisions
@@ -29,7 +29,8 @@ def cases(batches, precisions):
         for width in WIDTHS
     ]
     if device.REHEARSAL:
-        found = [(name, width, (min(clouds, 3), 24), p) for name, width, (clouds, _), p in (found[-2], found[1])]
+        reduced = precisions[0] != "float32"
+        found = [(PUBLISHED[reduced], WIDTHS[0], (1 + reduced, 24), precisions[0])]
     return {f"{describe(*case[:3])}, {case[3]}": case for case in found}
 
 

@@ -16,7 +16,7 @@ from . import device
 # The arguments of `check_close`, against an answer in float32 with TF32 off.
 TOLERANCE = {"float32": (1e-4, 1.0), "TF32": (0.02, 0.99), "float16": (0.02, 0.99), "bfloat16": (0.1, 0.99)}
 KERNELS, REFERENCES = partial(pv_ops.gpu_kernels, True), partial(pv_ops.gpu_kernels, False)
-CALLS = pick(3, 2)  # before an answer is checked: graphs are warmed up, captured, and only then replayed
+CALLS = pick(3, 1)  # up to the answer that is checked: torch.compile warms up, captures, and only then replays
 
 
 class Side(NamedTuple):

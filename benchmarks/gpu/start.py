@@ -9,14 +9,13 @@ import torch
 import pv_ops
 from pv_models import optimize
 
-from ..contenders import flat
+from ..contenders import PUBLISHED, describe, flat, standard_shape
 from ..harness import Figure, fresh, pick
-from ..inputs import CLOUDS
 from . import device
-from .models import cases, on_device
+from .models import WIDTHS, on_device
 from .race import Race, agrees
 
-CASE, (NAME, WIDTH, SHAPE, _) = list(cases([CLOUDS], ["float32"]).items())[1]
+CASE = PUBLISHED[0], WIDTHS[-1], pick(standard_shape(PUBLISHED[0]), (1, 24))
 
 
 def first_call(kernels, model, args):
@@ -31,13 +30,15 @@ def first_call(kernels, model, args):
 class ColdStart(Race):
     """`optimize` and the first call in a new process, once the weights and inputs are on the GPU."""
 
-    cases = {f"{side}, {CASE}": (side == "kernels",) for side in pick(["references", "kernels"], ["kernels"])}
+    cases = {
+        f"{side}, {describe(*CASE)}": (side == "kernels",) for side in pick(["references", "kernels"], ["kernels"])
+    }
     figures = {"install": Figure("Empty disk caches", "s"), "process": Figure("Warm disk caches", "s")}
     patience = 150
 
     @classmethod
     def measure(cls, kernels, **_):
-        model, args, plain, stacked = on_device(NAME, WIDTH, SHAPE)
+        model, args, plain, stacked = on_device(*CASE)
         with torch.inference_mode():
             check = agrees(flat(plain(*stacked)).cpu(), "float32")
         figures, call = {}, (kernels, model.cpu(), [arg.cpu() for arg in args])
