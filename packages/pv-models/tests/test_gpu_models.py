@@ -160,7 +160,9 @@ def test_padded_tables_change_nothing(gpu, kernels, options, dense, monkeypatch)
 def test_graphs_serve_other_inputs_of_their_bucket(gpu, dense, monkeypatch):
     monkeypatch.setattr(PVConv, "_is_dense", lambda self, feat, geometry: dense and geometry.padded)
     model, fast = small(gpu)
-    calls = [inputs(model, sizes) for sizes in ([70, 9], [1, 64], [30, 0, 50], [300], [50, 25], [7] * 9, [6] * 8 + [9, 2])]
+    calls = [
+        inputs(model, sizes) for sizes in ([70, 9], [1, 64], [30, 0, 50], [300], [50, 25], [7] * 9, [6] * 8 + [9, 2])
+    ]
     outs = [fast(*moved(args, gpu)) for args in calls]
     for out, args in zip(outs, calls, strict=True):
         assert_near(out, model(*args))
