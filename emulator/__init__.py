@@ -17,7 +17,7 @@ if not torch.cuda.is_available():
 
 @cache
 def _stand_ins():
-    from triton.runtime.interpreter import InterpretedFunction
+    from triton.runtime.interpreter import InterpretedFunction, InterpreterOptions
 
     from emulator import interpreter
 
@@ -30,6 +30,7 @@ def _stand_ins():
         "triton.runtime.interpreter.InterpretedFunction.run": graphs.recorded(InterpretedFunction.run),
         "triton.runtime.interpreter.InterpreterBuilder.cast_impl": interpreter.cast_impl,
         "triton.runtime.interpreter.InterpreterBuilder.create_dot": interpreter.create_dot,
+        "triton.runtime.interpreter.interpreter_builder.options": InterpreterOptions(sanitize_overflow=False),  # slow
         "torch.cuda.CUDAGraph": graphs.Graph,
         "torch.cuda.graph": graphs.capture,
         "torch.cuda.is_current_stream_capturing": graphs.is_capturing,
