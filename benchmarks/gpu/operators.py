@@ -19,7 +19,7 @@ DTYPES = {"float32": torch.float32, "TF32": torch.float32, "bfloat16": torch.bfl
 
 
 def scene(clouds, points):
-    return cases.Scene(DEVICE, *pick((clouds, points), (min(clouds, 2), 48)))
+    return cases.Scene(DEVICE, *pick((clouds, points), (min(clouds, 2), 128)))
 
 
 def both(run, check):

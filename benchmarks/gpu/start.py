@@ -1,7 +1,9 @@
 """How long the first prediction takes: after installing, when kernels compile, and in any later process."""
 
+import sys
 import tempfile
 from pathlib import Path
+from subprocess import CalledProcessError
 from time import perf_counter
 
 import torch
@@ -44,8 +46,11 @@ class ColdStart(Race):
         figures, call = {}, (kernels, model.cpu(), [arg.cpu() for arg in args])
         with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
             caches = {name: f"{folder}/{name}" for name in ("XDG_CACHE_HOME", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")}
-            # The references compile nothing, and a rehearsal would build the emulator's kernels anew.
+            # The references compile nothing, and the emulator keeps nothing.
             for name in ["install"] * (kernels and not device.REHEARSAL) + ["process"]:
-                figures[name], logits = fresh(first_call, *call, **pick(caches, {}))
+                try:
+                    figures[name], logits = fresh(first_call, *call, **caches)
+                except CalledProcessError:
+                    sys.exit(1)  # so that the output, which has the cause, is kept
                 check(logits)
         return figures, {}
