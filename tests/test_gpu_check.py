@@ -9,6 +9,7 @@ import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -23,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 ANSWERS = {
     "right": lambda: torch.ones(1),
     "wrong": lambda: torch.zeros(1),
-    "raises": lambda: 1 / 0,
+    "raises": Mock(side_effect=AssertionError("its own")),
     "crashes": os.abort,
 }
 
@@ -61,7 +62,7 @@ def test_a_fault_costs_only_its_own_figures(kept, monkeypatch):
     monkeypatch.setenv("PV3D_QUICK", "1")  # the worker rehearses
     schedule.measure(found := kept("Faulty"), Faulty, time.monotonic() + 300)
     rows = json.loads(found.path.read_text("utf-8"))["groups"]["Faulty"]
-    for case, cause in ("wrong", "is wrong in 1 of 1"), ("crashes", "Aborted"), ("raises", "ZeroDivisionError"):
+    for case, cause in ("wrong", "is wrong in 1 of 1"), ("crashes", "Aborted"), ("raises", "its own"):
         assert rows[case]["outcome"] == "failed"
         assert cause in rows[case]["errors"]["ours"]
         assert [name for name, figure in rows[case]["figures"].items() if figure["value"]] == ["plain"]

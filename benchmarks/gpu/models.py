@@ -99,18 +99,18 @@ class Inference(Race):
         with torch.inference_mode(), cudnn_benchmark():  # cuDNN keeps its first choice, however that was made
             want = flat(plain(*stacked))
         device.allow_tf32(precision == "TF32")
-        check = agrees(want, precision, flat)
         if reduced := precision == "bfloat16":
             plain.bfloat16()  # faster than autocast
 
         # torch.compile first: as it records, it frees cuBLAS's workspaces, which an earlier graph may still use.
         runs = {"compile": graphed(plain, *stacked), "plain": partial(plain, *stacked)}
-        runs = {name: inside(run, cudnn_benchmark) for name, run in runs.items()}
+        check = agrees(want, precision, flat, slack=3 if reduced else 1)  # grid_sample rounds its positions too
+        sides = {name: side(inside(run, cudnn_benchmark, torch.inference_mode), check) for name, run in runs.items()}
         for graphs, suffix in (False, "_eager"), (True, ""):
             for backends, context in ("references", REFERENCES), ("kernels", KERNELS):
-                fast = optimize(model, "bfloat16" if reduced else "float32", graphs=graphs)
-                runs[backends + suffix] = inside(partial(predict, fast, args), context)
-        return {name: side(inside(run, torch.inference_mode), check) for name, run in runs.items()}
+                run = partial(predict, optimize(model, "bfloat16" if reduced else "float32", graphs=graphs), args)
+                sides[backends + suffix] = side(inside(run, context, torch.inference_mode), agrees(want, precision))
+        return sides
 
     @staticmethod
     def targets(name, width, shape, precision):

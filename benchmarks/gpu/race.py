@@ -35,8 +35,9 @@ def side(run, check):
     return Side(run, verify)
 
 
-def agrees(want, precision, layout=lambda got: got):
-    return lambda got: check_close("the answer", layout(got).float(), want, *TOLERANCE[precision])
+def agrees(want, precision, layout=lambda got: got, slack=1):
+    tolerance, share = TOLERANCE[precision]
+    return lambda got: check_close("the answer", layout(got).float(), want, slack * tolerance, share)
 
 
 def inside(run, *contexts):
@@ -105,6 +106,7 @@ class Race(Group):
                     side.check()
                 except AssertionError:  # still timed, for the message
                     errors[name] = traceback.format_exc()
+                    side.run()  # unless the assertion was its own
                 device.synchronize()
                 runs[name] = inside(side.run, _synchronized)
             except Exception:

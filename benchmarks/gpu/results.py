@@ -47,6 +47,9 @@ class Results:
         self.groups[name][case] = {"outcome": outcome, "figures": kept, "errors": errors, "seconds": seconds}
         self._announce(f"{name}, {case}: {outcome}")
 
+    def unfinished(self, name):
+        return [case for case, row in self.groups[name].items() if row["outcome"] == UNFINISHED]
+
     @property
     def passed(self):
         outcomes = {row["outcome"] for rows in self.groups.values() for row in rows.values()}

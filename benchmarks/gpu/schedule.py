@@ -25,6 +25,8 @@ def run(results, end):
     for done, group in enumerate(groups):
         # Three times an even share of what is left, so that a slow group cannot starve the rest.
         measure(results, group, min(monotonic() + (end - monotonic()) * 3 / (len(groups) - done), end))
+    for group in groups:
+        measure(results, group, end)
 
 
 def test(results, end):
@@ -41,8 +43,9 @@ def test(results, end):
 
 
 def measure(results, group, end):
-    """If a side ends its process or hangs, the row starts again without it."""
-    name, left, fatal = group.__name__, list(group.cases), {}
+    """The rows that are left. If a side ends its process or hangs, the row starts again without it."""
+    name, fatal = group.__name__, {}
+    left = results.unfinished(name)
     while left and monotonic() < end:
         side = None
         with worker.start([(group, case) for case in left], without=fatal) as child:
