@@ -46,7 +46,12 @@ def race(tmp_path, monkeypatch):
 
 def test_every_public_operator_has_a_case():
     public = {name for name in pv_ops.__all__ if inspect.isfunction(getattr(pv_ops, name))}
-    assert {case.partition(",")[0] for case in cases.CASES} == public - {"check_features", "check_points"}
+    assert {case.partition(",")[0] for case in cases.CASES} == public - {
+        "check_features",
+        "check_points",
+        "gpu_kernels",
+        "has_kernels",
+    }
 
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")

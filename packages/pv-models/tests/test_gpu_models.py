@@ -103,24 +103,25 @@ def test_training_equals_plain(gpu, kernels, preset):
     torch.testing.assert_close(dict(got), want, rtol=1e-3, atol=1e-4 * scale, check_device=False, check_dtype=False)
 
 
-def step(model, args):
-    torch.manual_seed(1)
-    model.zero_grad()
-    out = model(*args)
-    F.cross_entropy(out.float(), (args[0][:, 2] > 0).long()).backward()
-    return [out, *(weight.grad for weight in model.parameters())]
-
-
 def test_training_repeats(gpu, kernels):
-    model = create_model("pvcnn.s3dis", width=0.125, resolution=0.0625 if gpu.type == "cpu" else 1).to(gpu)
-    args = moved(inputs(model, [20 if gpu.type == "cpu" else 5000] * 2), gpu)
-    torch.testing.assert_close(step(model, args), step(model, args), rtol=0, atol=0)
+    if gpu.type == "cuda":
+        model, count = create_model("pvcnn.s3dis", width=0.25).to(gpu), 10_000
+    else:
+        model, count = PVConv(6, 4, 2, depth=1), 50
+    pos, feat = torch.randn(count, 3, device=gpu), torch.randn(count, 6, device=gpu)
+
+    def step():
+        torch.manual_seed(1)
+        out = model(pos, feat, torch.arange(count, device=gpu) * 2 // count)
+        return out, torch.autograd.grad(F.cross_entropy(out, (pos[:, 2] > 0).long()), [*model.parameters()])
+
+    torch.testing.assert_close(step(), step(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("how", ["cast", "autocast"])
 def test_a_layer_trains_in_half_precision(gpu, kernels, autocast, dtype, how):
-    layer, pos, feat = PVConv(4, 8, 4, se=True).to(gpu), torch.rand(60, 3, device=gpu), torch.randn(60, 4, device=gpu)
+    layer, pos, feat = PVConv(4, 8, 3, se=True).to(gpu), torch.rand(60, 3, device=gpu), torch.randn(60, 4, device=gpu)
     half = deepcopy(layer).to(dtype if how == "cast" else torch.float32)
     if how == "cast":
         got = half(pos, feat.to(dtype))

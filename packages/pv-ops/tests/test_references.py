@@ -14,8 +14,6 @@ from torch.utils._pytree import tree_leaves
 
 import pv_ops
 from pv_ops import _blocks
-from pv_ops.conv.reference import table_conv
-from pv_ops.gather.reference import weighted_scatter
 
 REFERENCE = {"backend": "reference"}
 UNCHECKED = {"backend": "reference", "check": False}
@@ -168,12 +166,12 @@ def test_function_transforms(name, monkeypatch):
 def test_one_compiled_graph_serves_every_size(monkeypatch):
     def run(feat, weight, table, offsets):
         group, shares = table[:, 0] % 2, table / 9
-        feat = table_conv(feat, weight, table, weight[0, :2], group, 0.1)
+        feat = pv_ops.table_conv(feat, weight, table, weight[0, :2], group=group, slope=0.1, **UNCHECKED)
         feat = pv_ops.batch_norm(feat, weight[0, 0], weight[0, 1], group + 1, slope=0.1, **REFERENCE)[0]
         feat = pv_ops.linear([feat, feat.sin()], weight[:2].flatten(0, 1), **UNCHECKED)
         feat = pv_ops.batch_norm(feat, weight[1, 0], weight[1, 1], **REFERENCE)[0]
         feat = pv_ops.weighted_gather(feat, table, shares, **UNCHECKED)
-        feat = weighted_scatter(feat, table, shares, feat.shape[0])
+        feat = pv_ops.weighted_scatter(feat, table, shares, feat.shape[0], **UNCHECKED)
         return pv_ops.segment_max(feat, offsets, **UNCHECKED) + pv_ops.segment_mean(feat, offsets, **UNCHECKED)
 
     set_budget(monkeypatch, 1000)

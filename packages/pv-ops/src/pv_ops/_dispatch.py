@@ -8,12 +8,12 @@ from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.jit import is_tracing
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from pv_ops import _gpu
+from pv_ops._blocks import is_transformed
 from pv_ops.profiling import F, reports
 
 Backend = Literal["auto", "reference", "numba", "cuda", "scatter", "spconv"]
@@ -30,7 +30,7 @@ def choose(
         triton: whether its GPU kernels need Triton.
     """
     # Kernels see only plain memory, so they would drop what these transforms wrap around a tensor.
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_transformed():
         if backend not in ("auto", "reference"):
             raise ValueError(f"torch.func and forward-mode gradients need the reference, not backend={backend!r}")
         return "reference"

@@ -62,7 +62,8 @@ def table_conv(
         return _ops.product([feat], table, weight, bias, group, slope, _rounds(precision), check, backend)
     if _rounds(precision):
         feat, weight = reference.rounded(feat), reference.rounded(weight)
-    return load_backend(__name__, backend, extra="spconv").table_conv(feat, weight, table, bias, group, slope)
+    run = reference if backend == "reference" else load_backend(__name__, backend, extra="spconv")
+    return run.table_conv(feat, weight, table, bias, group, slope)
 
 
 @reports("computation")

@@ -52,7 +52,7 @@ def weighted_scatter(
         (rows, C), dtype of feat. The kernels give the same bits on every run.
     """
     check_features("feat", feat, None, None)
-    if not isinstance(rows, torch.SymInt):
+    if not (isinstance(rows, torch.SymInt) or torch.compiler.is_compiling()):
         rows = whole_number("rows", rows, 0)
     index, weight = _terms(index, weight, len(feat), rows, check)
     if (backend := choose(backend, feat, index)) == "reference":

@@ -29,7 +29,7 @@ def batch_norm(
         slope: of the activation below zero, from 0 (ReLU) to 1 (none).
 
     Returns:
-        The result (N, C), then the mean and the biased variance (C,), which carry no gradient.
+        The result (N, C), then the mean and the biased variance (C,), in at least float32 and without gradient.
 
     Example:
         >>> feat, count = torch.tensor([[0.0], [4.0]]), torch.tensor([3, 1])
@@ -51,5 +51,4 @@ def batch_norm(
     if (backend := choose(backend, feat, weight, bias, mass)) == "reference":
         return reference.batch_norm(feat, weight, bias, mass, eps, slope)
     mass = reference.uniform(feat) if mass is None else mass
-    out, mean, var = _ops.batch_norm(feat, weight, bias, mass, float(eps), float(slope), backend)
-    return out, mean.to(out.dtype), var.to(out.dtype)
+    return _ops.batch_norm(feat, weight, bias, mass, float(eps), float(slope), backend)
