@@ -227,3 +227,17 @@ def test_unchecked_indices_stay_inside_their_buffers(gpu):
     feat, offsets = ones(300, 5, requires_grad=True), torch.tensor([-(2**31), 2**31 - 1, 7, -5, 2**30, 0], device=gpu)
     for reduce in REDUCTIONS:
         assert torch.autograd.grad(reduce(feat, offsets, **options).sum(), feat)[0].shape == feat.shape
+
+
+def test_kernels_stay_in_one_compiled_graph(gpu):
+    def run(feat, weight, table, offsets):
+        feat = pv_ops.batch_norm(pv_ops.table_conv(feat, weight, table), weight[0, 0], weight[0, 1], slope=0.1)[0]
+        return pv_ops.segment_max(pv_ops.weighted_gather(feat, table, table / 9), offsets)
+
+    inputs = torch.randn(9, 5), torch.randn(2, 5, 5), random_table(9, 9, 2), torch.tensor([0, 4, 9])
+    feat, weight, *tables = (tensor.to(gpu).requires_grad_(tensor.is_floating_point()) for tensor in inputs)
+    compiled = torch.compile(run, fullgraph=True, dynamic=True, backend="aot_eager")
+    with pv_ops.gpu_kernels():
+        got, want = (call(feat, weight, *tables) for call in (compiled, run))
+    assert "pv_ops_segment_argmax" in want.grad_fn.name()
+    assert_close(*([out, *torch.autograd.grad(out, (feat, weight), out)] for out in (got, want)), rtol=0, atol=0)

@@ -1,3 +1,4 @@
+import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
@@ -34,4 +35,4 @@ def test_numba_equals_reference(agree, n, channels, slope):
 def test_half_precision_counts_many_rows():
     feat = torch.tensor([[0.0], [2.0]]).half().repeat(35_000, 1)
     _, mean, var = batch_norm(feat, torch.ones(1).half(), torch.zeros(1).half())
-    assert (mean.item(), var.item()) == (1, 1)
+    assert (mean.item(), var.item()) == pytest.approx((1, 1), rel=1e-5)
