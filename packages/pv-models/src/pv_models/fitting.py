@@ -2,10 +2,13 @@
 
 import logging
 import math
+import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,7 +17,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
-from pv_data import TrainingSet
+from pv_data import Block, TrainingSet
+from pv_models.devices import CPU, Placement
 from pv_models.labelling import collate
 
 BLOCKS = 4  # per step
@@ -22,42 +26,81 @@ LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 6e-3, 0.05, 0.05
 
 
 class _Segmenter(LightningModule):
-    def __init__(self, model: nn.Module, weights: Tensor, progress: Callable[[int], float]) -> None:
+    """It follows `placement` by itself, as the device may change between steps, and Lightning's cannot."""
+
+    weights: Tensor
+
+    def __init__(
+        self, model: nn.Module, data: TrainingSet, progress: Callable[[int], float], placement: Placement
+    ) -> None:
         super().__init__()
-        self.model, self.weights, self.progress = model, weights, progress
+        self.model, self.labels, self.progress, self.placement = model, data.labels, progress, placement
+        # Blocks are centred on each class equally often, but small objects still fill little of them.
+        self.register_buffer("weights", torch.from_numpy(data.class_points().clip(1) ** -0.25).float())
         self.done = 0.0
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.model.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
 
-    def on_train_batch_start(self, batch: Any, index: int) -> None:
+    def transfer_batch_to_device(self, batch: list[Block], *_: Any, **__: Any) -> list[Block]:
+        return batch
+
+    def on_train_batch_start(self, batch: list[Block], index: int) -> None:
+        self.blocks: Sequence[Block] = batch
         rate = min((self.done + 1e-3) / WARM_UP, 1) * (1 + math.cos(math.pi * self.done)) / 2
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = LEARNING_RATE * rate
 
-    def training_step(self, batch: tuple[Tensor, ...]) -> Tensor:
-        *inputs, labels = batch
-        return F.cross_entropy(self.model(*inputs), labels, self.weights, ignore_index=-1)
+    def training_step(self, _: list[Block]) -> Tensor:
+        device = self.placement.device
+        labels = torch.from_numpy(self.labels[np.concatenate([block.codes for block in self.blocks])]).to(device)
+        return F.cross_entropy(self.model(*collate(self.blocks, device)), labels, self.weights, ignore_index=-1)
+
+    def optimizer_step(self, epoch: int, index: int, optimizer: Any, closure: Any = None) -> None:
+        """Take the step, which runs `training_step` and backward, on as many of the blocks as fit."""
+        adam = self.trainer.optimizers[0]  # Lightning's wrapper would load a state into itself
+
+        def step(blocks: Sequence[Block]) -> None:
+            self.blocks = blocks
+            if self.placement.move(self):
+                adam.load_state_dict(adam.state_dict())  # brings its state to the parameters
+            statistics = [buffer.clone() for buffer in self.model.buffers()]
+            try:
+                optimizer.step(closure)
+            except (MemoryError, RuntimeError):
+                for buffer, before in zip(self.model.buffers(), statistics, strict=True):
+                    buffer.copy_(before)
+                adam.zero_grad()
+                if not self.global_step:  # only the first update allocates, and it does so before it changes a weight
+                    adam.state.clear()
+                raise
+
+        self.placement.attempt(step, self.blocks)
+        self.placement.pinned = False  # now there is work to lose
 
     def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
         self.done = self.progress(self.global_step)
         self.trainer.should_stop = self.done >= 1
 
 
-def fit(model: nn.Module, data: TrainingSet, seed: int, progress: Callable[[int], float]) -> int:
-    """Train until progress(steps so far) reaches 1, and return the steps. The learning rate follows it."""
+def fit(
+    model: nn.Module, data: TrainingSet, seed: int, progress: Callable[[int], float], placement: Placement | None = None
+) -> int:
+    """Train until progress(steps so far) reaches 1, and return the steps. The learning rate follows it.
 
-    def batches() -> Iterator[tuple[Tensor, ...]]:
+    The model trains where `placement` says, and ends on the CPU. A step that runs out of memory is undone, and taken
+    again after a retreat. If no retreat is left, training ends early.
+    """
+    placement = placement or Placement(CPU)
+
+    def batches() -> Iterator[list[Block]]:
         samples = data.samples(seed)
         while True:
-            blocks = list(islice(samples, BLOCKS))
-            yield *collate(blocks), torch.from_numpy(data.labels[np.concatenate([b.codes for b in blocks])])
+            yield list(islice(samples, min(BLOCKS, placement.limit)))
 
-    # Blocks are centred on each class equally often, but small objects still fill little of them.
-    weights = torch.from_numpy(data.class_points().clip(1) ** -0.25).float()
     for name in "lightning.pytorch", "lightning.fabric":
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _without_gpus() if placement.device == CPU else nullcontext():
         warnings.filterwarnings("ignore", module="lightning")
         trainer = Trainer(
             accelerator="cpu",
@@ -66,7 +109,17 @@ def fit(model: nn.Module, data: TrainingSet, seed: int, progress: Callable[[int]
             plugins=[LightningEnvironment()],  # one process, also inside a cluster job
         )
         try:
-            trainer.fit(_Segmenter(model.train(), weights, progress), batches())
+            trainer.fit(_Segmenter(model.train(), data, progress, placement), batches())
+        except MemoryError:
+            if not trainer.global_step:
+                raise
+            placement.notice(f"out of memory; training ends after step {trainer.global_step}, and its model is kept")
         except SystemExit as stop:  # Lightning's answer to Ctrl-C
             raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+    placement.limit = sys.maxsize  # labelling needs far less
     return trainer.global_step
+
+
+def _without_gpus() -> AbstractContextManager[Any]:
+    """Lightning and torch's optimizers touch any GPU that they see, and fail on one that is broken or full."""
+    return patch.object(torch.cuda, "is_available", lambda: False)

@@ -2,20 +2,25 @@
 
 import atexit
 import gc
+import re
 import signal
 import sys
 import time
+from contextlib import AbstractContextManager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from pv_models.cli.screen import Screen
 
+if TYPE_CHECKING:
+    from pv_models.devices import Placement
+
 app = typer.Typer(
-    help="Label lidar point clouds with a neural network, on an ordinary CPU. Start with: pv3d demo",
+    help="Label lidar point clouds with a neural network, on an ordinary CPU or a GPU. Start with: pv3d demo",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -35,6 +40,18 @@ class Precision(StrEnum):
     bfloat16 = "bfloat16"
 
 
+def _check_device(name: str) -> str:
+    if not re.fullmatch("auto|cpu|cuda(:[0-9]+)?", name):
+        raise ValueError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    return name
+
+
+def _placed(device: str, screen: Screen) -> AbstractContextManager["Placement"]:
+    from pv_models.devices import placed
+
+    return placed(device, screen.notice)
+
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or model file from `pv3d train`.")]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, or folders of them.")]
 Classes = Annotated[
@@ -42,6 +59,9 @@ Classes = Annotated[
     Option("--class", metavar="NAME=CODE,...", help="A class and its codes. Repeat it for each class."),
 ]
 Units = Annotated[Unit | None, Option(help="Unit of the coordinates. Default: what each file states, else m.")]
+Device = Annotated[
+    str, Option(metavar="NAME", callback=_check_device, help="cpu, cuda or cuda:N; auto takes a GPU if one works.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -63,6 +83,7 @@ def train(
     block: Annotated[float | None, Option(help="Side of a block in metres. Default: from the data.")] = None,
     width: Annotated[float, Option(min=0.1, max=16, help="Multiplies the network's channels.")] = 1.0,
     units: Units = None,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Train a model on labelled files.
@@ -80,7 +101,8 @@ def train(
 
     options = _train.Options(model, minutes, steps, seed, classes, ignore, fields, block, width, units)
     screen = Screen(json)
-    screen.result(_train.run(data, out, options, screen, started))
+    with _placed(device, screen) as placement:
+        screen.result(_train.run(data, out, options, placement, screen, started))
 
 
 @app.command()
@@ -89,6 +111,7 @@ def predict(
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="LAS or LAZ files, or folders of them.")],
     out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="A new file for one input file, else a folder.")],
     units: Units = None,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Write copies of files with every point classified.
@@ -103,12 +126,16 @@ def predict(
     from pv_models.cli import _predict
 
     screen = Screen(json)
-    if screen.result(_predict.run(model, inputs, out, units, screen))["failed"]:
+    with _placed(device, screen) as placement:
+        report = screen.result(_predict.run(model, inputs, out, units, placement, screen))
+    if report["failed"]:
         raise typer.Exit(1)
 
 
 @app.command()
-def evaluate(model: Model, data: Data, classes: Classes = None, units: Units = None, json: Json = False) -> None:
+def evaluate(
+    model: Model, data: Data, classes: Classes = None, units: Units = None, device: Device = "auto", json: Json = False
+) -> None:
     """Score a model on labelled files, by its own classes or those given.
 
     \b
@@ -119,7 +146,8 @@ def evaluate(model: Model, data: Data, classes: Classes = None, units: Units = N
     from pv_models.cli import _evaluate
 
     screen = Screen(json)
-    screen.result(_evaluate.run(model, data, classes, units, screen))
+    with _placed(device, screen) as placement:
+        screen.result(_evaluate.run(model, data, classes, units, placement, screen))
 
 
 @app.command()
@@ -138,6 +166,7 @@ def profile(
     repeats: Annotated[int, Option(min=1, help="Timed calls.")] = 5,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the layers to a new CSV file.")] = None,
     units: Units = None,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Measure a model's time, memory and multiply-adds by layer.
@@ -153,12 +182,14 @@ def profile(
 
     options = _profile.Options(width, resolution, precision.value, clouds, points, repeats, units)
     screen = Screen(json)
-    screen.result(_profile.run(model, data or [], csv, options, screen))
+    with _placed(device, screen) as placement:
+        screen.result(_profile.run(model, data or [], csv, options, placement, screen))
 
 
 @app.command()
 def info(
     file: Annotated[Path, Argument(metavar="FILE", help="A LAS or LAZ file, a model file or a run folder.")],
+    device: Annotated[str, Option(metavar="NAME", callback=_check_device, help="Accepted, and not needed.")] = "auto",
     json: Json = False,
 ) -> None:
     """Describe a point cloud or a model.
@@ -178,6 +209,7 @@ def info(
 def demo(
     out: Annotated[Path | None, Option("--out", "-o", help="A new folder. Default: pv3d-demo.")] = None,
     steps: Annotated[int, Option(min=1, help="Training steps.")] = 600,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Generate a small survey, train on it and label an unseen tile.
@@ -189,17 +221,18 @@ def demo(
     from pv_models.cli import _demo
 
     screen = Screen(json)
-    screen.result(_demo.run(out, steps, screen))
+    with _placed(device, screen) as placement:
+        screen.result(_demo.run(out, steps, placement, screen))
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
     # Importing torch makes so many objects that searching them for garbage costs a second, at start and at exit.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())  # Triton would print them as leaks
     try:
         app()
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
-    except MemoryError:
-        sys.exit("error: out of memory")
+    except MemoryError as error:
+        sys.exit(f"error: out of memory: {error}".removesuffix(": "))

@@ -9,12 +9,13 @@ import numpy as np
 import pv_data
 from pv_models.cli import _predict, _train
 from pv_models.cli.screen import Report, Screen
+from pv_models.devices import Placement
 from pv_models.metrics import count_pairs, score
 
 CLASSES = ["ground=2", "vegetation=5", "building=6"]
 
 
-def run(out: Path | None, steps: int, screen: Screen) -> Report:
+def run(out: Path | None, steps: int, placement: Placement, screen: Screen) -> Report:
     started = time.monotonic()
     names = (Path("pv3d-demo" if n == 1 else f"pv3d-demo-{n}") for n in count(1))
     out = out or next(name for name in names if not name.exists())
@@ -29,9 +30,9 @@ def run(out: Path | None, steps: int, screen: Screen) -> Report:
     pv_data.write_classes(truth, unseen, np.zeros_like(true_codes))
 
     screen.say(f"\n$ pv3d train {survey} -o {out / 'run'} --steps {steps} --class {' --class '.join(CLASSES)}")
-    _train.run([survey], out / "run", _train.Options(steps=steps, classes=CLASSES), screen, started)
+    _train.run([survey], out / "run", _train.Options(steps=steps, classes=CLASSES), placement, screen, started)
     screen.say(f"\n$ pv3d predict {out / 'run'} {unseen} -o {labelled}")
-    prediction = _predict.run(out / "run", [unseen], labelled, None, screen)
+    prediction = _predict.run(out / "run", [unseen], labelled, None, placement, screen)
 
     scores = score(count_pairs(true_codes, _codes(labelled)), pv_data.parse_classes(CLASSES))
     screen.say("\nScores on the unseen tile:")
@@ -41,6 +42,7 @@ def run(out: Path | None, steps: int, screen: Screen) -> Report:
         **scores,
         "points_per_second": prediction["points"] / prediction["seconds"],
         "output": str(labelled),
+        **placement.describe(),
     }
 
 

@@ -9,10 +9,13 @@ from pv_data import LasReader, PointDataError
 from pv_data.scan import count_points
 from pv_models.cli._predict import label_file, load_labeller
 from pv_models.cli.screen import Report, Screen
+from pv_models.devices import Placement
 from pv_models.metrics import count_pairs, score
 
 
-def run(model_path: Path, data: list[Path], texts: list[str] | None, units: str | None, screen: Screen) -> Report:
+def run(
+    model_path: Path, data: list[Path], texts: list[str] | None, units: str | None, placement: Placement, screen: Screen
+) -> Report:
     files = pv_data.find_scans(data)
     model, task = load_labeller(model_path)
     classes = pv_data.parse_classes(texts or ()) or task.classes
@@ -23,7 +26,7 @@ def run(model_path: Path, data: list[Path], texts: list[str] | None, units: str 
     with screen.bar("Labelling", points) as advance:
         for path in files:
             with LasReader(path, units) as file:
-                scan, codes = label_file(model, task, file, screen, advance)
+                scan, codes = label_file(model, task, file, placement, screen, advance)
             # Withheld points keep their true code, and must not count as right answers.
             moves += count_pairs(scan.codes[scan.usable], codes[scan.usable])
     if not moves[pv_data.class_table(classes) >= 0].any():
@@ -32,4 +35,5 @@ def run(model_path: Path, data: list[Path], texts: list[str] | None, units: str 
     scores = score(moves, classes)
     screen.scores(scores)
     screen.say(f"Accuracy {scores['accuracy']:.1f} %, on {scores['points']:,} of {points:,} points.")
-    return scores
+    screen.say(f"Device: {placement}")
+    return scores | placement.describe()

@@ -14,6 +14,7 @@ from pv_data.files import SUFFIXES
 from pv_data.scan import check_readable
 from pv_models.checkpoint import ModelFileError, load_model
 from pv_models.cli.screen import Report, Screen
+from pv_models.devices import Placement
 from pv_models.inference import optimize
 from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs
@@ -23,7 +24,9 @@ Advance = Callable[[float], None]
 READING = WRITING = 0.1  # their rough shares of the time, for the progress bar
 
 
-def run(model_path: Path, inputs: list[Path], out: Path, units: str | None, screen: Screen) -> Report:
+def run(
+    model_path: Path, inputs: list[Path], out: Path, units: str | None, placement: Placement, screen: Screen
+) -> Report:
     """Label each file. A bad one is reported under "failed", and the others are still done."""
     targets = _targets(inputs, out)
     model, task = load_labeller(model_path)
@@ -35,9 +38,11 @@ def run(model_path: Path, inputs: list[Path], out: Path, units: str | None, scre
                 check_readable(file, task.preparation)
                 _check_output(file, target, task)
                 with screen.bar(f"{number}/{len(targets)} {source.name}", file.points) as advance:
-                    scan, codes = label_file(model, task, file, screen, advance)
+                    scan, codes = label_file(model, task, file, placement, screen, advance)
                     pv_data.write_classes(source, target, codes, lambda points: advance(WRITING * points))
-        except PointDataError as error:
+        except (PointDataError, MemoryError) as error:
+            if isinstance(error, MemoryError):
+                error = PointDataError(source, f"out of memory: {error}".removesuffix(": "))
             screen.error(error)
             failed.append({"input": str(source), "error": str(error)})
             continue
@@ -54,8 +59,9 @@ def run(model_path: Path, inputs: list[Path], out: Path, units: str | None, scre
             for c in changes
         ]
         screen.table(["from", "to", "points"], rows, 2)
-        screen.say(f"Labelled {points:,} points in {seconds:.1f} s ({points / seconds:,.0f} points/s).")
-    return {"files": files, "failed": failed, "points": points, "seconds": seconds, "changes": changes}
+        screen.say(f"Labelled {points:,} points in {seconds:.1f} s ({points / seconds:,.0f} points/s) on {placement}.")
+    report = {"files": files, "failed": failed, "points": points, "seconds": seconds, "changes": changes}
+    return report | placement.describe()
 
 
 def load_labeller(path: Path) -> tuple[nn.Module, Task]:
@@ -66,7 +72,7 @@ def load_labeller(path: Path) -> tuple[nn.Module, Task]:
 
 
 def label_file(
-    model: nn.Module, task: Task, file: LasReader, screen: Screen, advance: Advance
+    model: nn.Module, task: Task, file: LasReader, placement: Placement, screen: Screen, advance: Advance
 ) -> tuple[Scan, np.ndarray]:
     """The closed scan, which still has the old codes, and the new codes."""
     with closing(Scan(file, task.preparation, lambda points: advance(READING * points))) as scan:
@@ -74,7 +80,7 @@ def label_file(
             screen.say(f"{file.path}: states no unit, so metres are assumed; --units changes that")
         for field in scan.blank_fields:
             screen.say(f"{file.path}: {field} is zero throughout; labelling without it")
-        return scan, label_scan(model, task, scan, lambda points: advance((1 - READING - WRITING) * points))
+        return scan, label_scan(model, task, scan, lambda points: advance((1 - READING - WRITING) * points), placement)
 
 
 def _targets(inputs: list[Path], out: Path) -> dict[Path, Path]:

@@ -21,6 +21,7 @@ from pv_data import Block, LasReader, PointDataError, Preparation, Scan
 from pv_data.scan import count_points
 from pv_models.checkpoint import load_model
 from pv_models.cli.screen import Report, Screen
+from pv_models.devices import CPU, Placement
 from pv_models.inference import optimize
 from pv_models.labelling import collate
 from pv_models.profiling import KINDS, calibrating, count_parameters, profile
@@ -43,11 +44,14 @@ class Options:
     units: str | None
 
 
-def run(name: str, data: list[Path], csv: Path | None, options: Options, screen: Screen) -> Report:
+def run(
+    name: str, data: list[Path], csv: Path | None, options: Options, placement: Placement, screen: Screen
+) -> Report:
     with ExitStack() as stack:
         file = stack.enter_context(pv_data.new_file(csv)) if csv else None  # first, so that a bad path fails at once
         model, is_random = _model(name, options)
-        args = _input(model, data, options)
+        args = [tensor.to(placement.device) for tensor in _input(model, data, options)]
+        placement.move(model)
         if is_random:
             with calibrating(model):
                 model(*args)
@@ -62,6 +66,7 @@ def run(name: str, data: list[Path], csv: Path | None, options: Options, screen:
         "data": list(map(str, data)),
         "clouds": int(args[2][-1]) + 1,
         "points": len(args[0]),
+        **placement.describe(),
         "threads": torch.get_num_threads(),
         "precision": options.precision,
         **table.attrs,
@@ -70,7 +75,7 @@ def run(name: str, data: list[Path], csv: Path | None, options: Options, screen:
         "peak_mb": float(table.peak_mb.max()) if table.peak_mb.notna().any() else None,
         "layers": json.loads(table.reset_index().to_json(orient="records")),
     }
-    _show(table, report, screen)
+    _show(table, report, placement, screen)
     return report
 
 
@@ -122,7 +127,7 @@ def _size(block: Block) -> int:
     return len(block.pos)
 
 
-def _show(table: pd.DataFrame, report: Report, screen: Screen) -> None:
+def _show(table: pd.DataFrame, report: Report, placement: Placement, screen: Screen) -> None:
     times = {f"{kind}_ms": kind.replace("computation", "compute") for kind in (*KINDS, "total")}
     names = times | {"peak_mb": "MB", "parameters": "params", "multiply_adds": "MMAC"}
     shown = pd.concat([table[list(names)], pd.DataFrame([report], ["total"], list(names))]).rename(columns=names)
@@ -130,7 +135,9 @@ def _show(table: pd.DataFrame, report: Report, screen: Screen) -> None:
     screen.say(shown.to_string(float_format="{:.1f}".format, na_rep="-"))
     shares = ", ".join(f"{kind} {report[f'{kind}_ms'] / report['total_ms']:.0%}" for kind in KINDS)
     source = "cut from the data" if report["data"] else "generated"
-    screen.say("\nTimes are in ms. MB is the peak above the idle process, and MMAC millions of multiply-adds.")
+    idle = "the idle process" if placement.device == CPU else "the weights and input"
+    screen.say(f"\nTimes are in ms. MB is the peak above {idle}, and MMAC millions of multiply-adds.")
+    screen.say(f"Device:      {placement}")
     screen.say(
         f"Input:       {report['points']:,} points in {report['clouds']} block{'s' * (report['clouds'] > 1)}, {source}"
     )

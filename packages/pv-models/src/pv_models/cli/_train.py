@@ -4,7 +4,7 @@ import json
 import math
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from pv_data.files import naming
 from pv_data.scan import count_points
 from pv_models.checkpoint import RUN_MODEL, save_model
 from pv_models.cli.screen import Report, Screen
+from pv_models.devices import Placement, repeatable
 from pv_models.inference import optimize
 from pv_models.labelling import label_blocks
 from pv_models.metrics import count_pairs, score
@@ -61,7 +62,7 @@ class Options:
         return math.inf if self.steps else 60 * (self.minutes or DEFAULT_MINUTES)
 
 
-def run(data: list[Path], out: Path, options: Options, screen: Screen, started: float) -> Report:
+def run(data: list[Path], out: Path, options: Options, placement: Placement, screen: Screen, started: float) -> Report:
     check_new_folder(out)
     files = pv_data.find_scans(data)
     task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
@@ -76,14 +77,15 @@ def run(data: list[Path], out: Path, options: Options, screen: Screen, started: 
         blocks.hold_out()
         held = f"{blocks.held_share:.0%} of the labelled area, in squares that training never sees"
         screen.say(f"Validation:   {held if blocks.held else 'none, as the labelled area is too small to split'}")
+        screen.say(f"Device:       {placement}")
 
         torch.manual_seed(options.seed)
         sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
         model = create_model(options.model, width=options.width, **sizes)
         model.task = task
-        steps = _fit(model, blocks, options, screen, started)
+        steps = _fit(model, blocks, options, placement, screen, started)
         save_model(model, out / RUN_MODEL)
-        validation = _validate(model, task, blocks) if blocks.held else None
+        validation = _validate(model, task, blocks, placement) if blocks.held else None
 
     report: Report = {
         "model": str(out / RUN_MODEL),
@@ -91,6 +93,7 @@ def run(data: list[Path], out: Path, options: Options, screen: Screen, started: 
         **task.describe(),
         "seed": options.seed,
         "steps": steps,
+        **placement.describe(),
         "seconds": time.monotonic() - started,
         "validation": validation,
     }
@@ -146,7 +149,9 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
     return Task(classes, preparation), points
 
 
-def _fit(model: PVCNN, blocks: TrainingSet, options: Options, screen: Screen, started: float) -> int:
+def _fit(
+    model: PVCNN, blocks: TrainingSet, options: Options, placement: Placement, screen: Screen, started: float
+) -> int:
     first = shown = 0.0
 
     def progress(steps: int) -> float:
@@ -163,11 +168,11 @@ def _fit(model: PVCNN, blocks: TrainingSet, options: Options, screen: Screen, st
         shown = done
         return done
 
-    with screen.bar("Training", 1) as advance:
-        return fit(model, blocks, options.seed, progress)
+    with screen.bar("Training", 1) as advance, repeatable(placement.device) if options.steps else nullcontext():
+        return fit(model, blocks, options.seed, progress, placement)
 
 
-def _validate(model: PVCNN, task: Task, blocks: TrainingSet) -> Report:
-    pairs = label_blocks(optimize(model), task, blocks.validation())
+def _validate(model: PVCNN, task: Task, blocks: TrainingSet, placement: Placement) -> Report:
+    pairs = label_blocks(optimize(model), task, blocks.validation(), placement)
     moves = [count_pairs(block.codes[block.core], predicted) for block, predicted in pairs]
     return score(np.sum(moves, 0), task.classes)

@@ -25,6 +25,9 @@ class Screen:
     def error(self, error: Exception) -> None:
         self.err.print(f"error: {error}", soft_wrap=True)
 
+    def notice(self, text: str) -> None:
+        self.err.print(f"notice: {text}", soft_wrap=True)
+
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
         from rich import box
         from rich.table import Table

@@ -4,23 +4,25 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from time import perf_counter
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import nn
 
+from pv_models.devices import CPU
 from pv_models.profiling.memory import MemoryMeter
 from pv_models.profiling.meter import ROOT
 from pv_models.profiling.products import ProductMeter
-from pv_models.profiling.timing import KINDS, TimeMeter
+from pv_models.profiling.timing import KINDS, TimeMeter, clock
 
 __all__ = ["KINDS", "calibrating", "count_parameters", "profile"]
 
 
 def profile(module: nn.Module, /, *args: Any, repeats: int = 5, **kwargs: Any) -> pd.DataFrame:
-    """Measure module(*args, **kwargs) on the CPU, in eval mode and without gradients. The module is left as it was.
+    """Measure module(*args, **kwargs) in eval mode and without gradients. The module is left as it was.
+
+    It runs where it and its arguments are. On a GPU, each operator is waited for, so that its time is its own.
 
     Args:
         repeats: how many calls are timed, after one to warm up. The table is that of the median call.
@@ -31,7 +33,8 @@ def profile(module: nn.Module, /, *args: Any, repeats: int = 5, **kwargs: Any) -
 
         - type, calls, parameters, multiply_adds
         - irregular_ms, dynamic_ms, computation_ms; other_ms, the Python between operators; their sum, total_ms
-        - peak_mb: the most memory above the idle process while the layer ran. NaN except on Linux.
+        - peak_mb: the most memory above the idle process while the layer ran. On the CPU it is NaN except on Linux;
+          on a GPU it is what tensors take there.
 
         attrs["latency_ms"] is the median of as many calls that nothing watched.
 
@@ -44,22 +47,21 @@ def profile(module: nn.Module, /, *args: Any, repeats: int = 5, **kwargs: Any) -
         raise TypeError(f"profile takes an nn.Module and then its arguments, not {type(module).__name__}")
     if repeats < 1:
         raise ValueError(f"repeats must be at least 1, not {repeats}")
-    if not all(value.is_cpu for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)):
-        raise ValueError("profile measures on the CPU only; move the module and its arguments there")
+    device = _device(*args, *kwargs.values(), *module.parameters(), *module.buffers())
 
     def call() -> None:
         module(*args, **kwargs)
 
     with _evaluating(module), torch.inference_mode():
         call()
-        peaks = MemoryMeter(module).run(call).peaks
-        products = ProductMeter(module).run(call)
+        products = ProductMeter(module).run(call)  # first, as it also warms up the path that watched calls take
+        peaks = MemoryMeter(module, device).run(call).peaks
         latencies, meters = [], []
         for _ in range(repeats):
-            start = perf_counter()
+            start = clock(device)
             call()
-            latencies.append(perf_counter() - start)
-            meters.append(TimeMeter(module).run(call))
+            latencies.append(clock(device) - start)
+            meters.append(TimeMeter(module, device).run(call))
     seconds = sorted((meter.seconds for meter in meters), key=lambda spent: sum(spent.values()))[repeats // 2]
 
     layers = {name or ROOT: layer for name, layer in module.named_modules()}
@@ -107,6 +109,14 @@ def calibrating(module: nn.Module) -> Iterator[None]:
         finally:
             for norm, momentum in norms.items():
                 norm.momentum = momentum
+
+
+def _device(*values: object) -> torch.device:
+    """The GPU that any of the tensors among these are on, or else the CPU."""
+    devices = {value.device for value in values if isinstance(value, torch.Tensor)} - {CPU}
+    if len(devices) > 1 or not all(hasattr(getattr(torch, d.type, None), "max_memory_allocated") for d in devices):
+        raise ValueError(f"profile measures on the CPU or one GPU, not on {' and '.join(sorted(map(str, devices)))}")
+    return devices.pop() if devices else CPU
 
 
 @contextmanager

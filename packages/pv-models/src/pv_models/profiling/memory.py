@@ -1,4 +1,7 @@
-"""Peak resident memory, as Linux counts it. So it covers torch, NumPy and Numba alike."""
+"""Peak memory. The CPU's is resident memory as Linux counts it, which covers torch, NumPy and Numba alike.
+
+A GPU's is what tensors take, without the allocator's cache.
+"""
 
 import ctypes
 import gc
@@ -8,20 +11,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import torch
+
+from pv_models.devices import CPU
 from pv_models.profiling.meter import Meter
 
 
-def idle_bytes() -> float:
+def idle_bytes(device: torch.device = CPU) -> float:
     """Hand freed memory back to the system, so that using it again shows, and return what stays resident."""
     gc.collect()
     with suppress(AttributeError, OSError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
-    peak_bytes()
-    return peak_bytes()
+    peak_bytes(device)
+    return peak_bytes(device)
 
 
-def peak_bytes() -> float:
+def peak_bytes(device: torch.device = CPU) -> float:
     """The most that was resident since the last call, which resets the process's record. NaN where that cannot be."""
+    if device != CPU:
+        allocator = torch.get_device_module(device)
+        peak = allocator.max_memory_allocated(device)
+        allocator.reset_peak_memory_stats(device)
+        return peak
     try:
         status = Path("/proc/self/status").read_bytes()
         Path("/proc/self/clear_refs").write_text("5")
@@ -36,8 +47,9 @@ class MemoryMeter(Meter):
     @contextmanager
     def watch(self) -> Iterator[None]:
         self.peaks: dict[str, float] = {}
-        self._idle = idle_bytes()
+        self._idle = idle_bytes(self.device)
         yield
 
     def settle(self) -> None:
-        self.peaks[self.layer] = max(peak_bytes() - self._idle, self.peaks.get(self.layer, 0))  # keeps a NaN
+        above = peak_bytes(self.device) - self._idle
+        self.peaks[self.layer] = max(above, self.peaks.get(self.layer, 0))  # keeps a NaN

@@ -8,7 +8,10 @@ from functools import partial
 from threading import get_ident
 from typing import Any, Self
 
+import torch
 from torch import nn
+
+from pv_models.devices import CPU
 
 ROOT = "(model)"
 
@@ -16,8 +19,8 @@ ROOT = "(model)"
 class Meter(ABC):
     """Measures something in stretches, which end whenever a layer starts or returns. So no stretch counts twice."""
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module, self.calls = module, Counter([ROOT])
+    def __init__(self, module: nn.Module, device: torch.device = CPU) -> None:
+        self.module, self.device, self.calls = module, device, Counter([ROOT])
         self._running, self._thread = [ROOT], get_ident()
 
     @property

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from pv_models.devices import CPU
 from pv_models.profiling.meter import Meter
 from pv_ops.profiling import observing
 
@@ -22,6 +23,14 @@ _IRREGULAR = re.compile(
     "|^(take|put|topk|kthvalue|bincount|bucketize|cdist)"
 )
 _BOOKKEEPING = {"__get__", "__len__", "dim", "size", "numel", "is_contiguous", "is_floating_point"}
+
+
+def clock(device: torch.device) -> float:
+    """The time in seconds, once the device has done all that it was given."""
+    if device != CPU:
+        with torch._C.DisableTorchFunction():  # not a call of the module's
+            torch.get_device_module(device).synchronize(device)
+    return perf_counter()
 
 
 def kind_of(function: Callable[..., Any], args: tuple[Any, ...]) -> str:
@@ -41,11 +50,11 @@ class TimeMeter(Meter):
         self.seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._kind = "other"
         with observing(self._ours), _TorchCalls(self):
-            self._since = perf_counter()
+            self._since = clock(self.device)
             yield
 
     def settle(self) -> None:
-        now = perf_counter()
+        now = clock(self.device)
         self.seconds[self.layer, self._kind] += now - self._since
         self._since = now
 
