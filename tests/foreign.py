@@ -1,6 +1,6 @@
 """A simulated GPU. Its tensors hold real values, refuse to meet the CPU's or NumPy, and share a limited memory.
 
-`install` it in a process of its own, as torch cannot forget a device.
+It borrows torch's idle device type "lazy". `install` it in a process of its own, as torch cannot forget a device.
 """
 
 import io
@@ -16,7 +16,6 @@ from unittest.mock import patch
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils import backend_registration
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pv_models import cli, devices, load_model, save_model
@@ -28,7 +27,7 @@ FACTORIES = (aten.empty.memory_format, aten.empty_strided.default)
 FACTORIES += (aten.arange.default, aten.arange.start, aten.arange.start_step)
 
 
-class Gpu(backend_registration._DummyBackendModule):
+class Gpu:
     """What `torch.cuda` is to CUDA. Each operator queues a second of work, which `synchronize` waits for."""
 
     capacity, used, peak, queued, waited = math.inf, 0, 0, 0, 0
@@ -68,7 +67,7 @@ class Foreign(torch.Tensor):
         gpu.allocate(held.untyped_storage())
         with torch.inference_mode(False):  # a view of a weight must be able to share its version counter
             layout = held.shape, held.stride(), held.storage_offset()
-            self = cls._make_wrapper_subclass(cls, *layout, dtype=held.dtype, device="foreign:0")
+            self = cls._make_wrapper_subclass(cls, *layout, dtype=held.dtype, device="lazy:0")
         self.held = held
         return self
 
@@ -87,7 +86,7 @@ def _run(op, /, *args, **kwargs):
     if there and op.overloadpacket not in MAY_MIX and any(tensor.is_cpu and tensor.dim() for tensor in tensors):
         raise RuntimeError(f"{op} got tensors on two devices")
     if target := next((leaf for leaf in leaves if isinstance(leaf, torch.device)), None):
-        there = target.type == "foreign"
+        there = target.type == "lazy"
         args, kwargs = tree_map_only(torch.device, lambda _: devices.CPU, (args, kwargs))
     gpu.queued += there
     given = {id(getattr(tensor, "held", tensor)): tensor for tensor in tensors if op._schema.is_mutable}
@@ -98,13 +97,15 @@ def _run(op, /, *args, **kwargs):
 
 def install():
     """From now on this is the GPU that commands find."""
-    backend_registration._setup_privateuseone_for_python_backend("foreign", gpu)
+    torch._register_device_module("lazy", gpu)
+    torch.autograd.set_multithreading_enabled(False)  # the device has no thread for backward
+    sys.modules["torch.optim.optimizer"]._get_fused_kernels_supported_devices = lambda: ["cpu", "lazy"]
     torch.__future__.set_swap_module_params_on_conversion(True)  # parameters stay the same objects, as on CUDA
     gpu.library = torch.library.Library("aten", "IMPL")
     for op in FACTORIES:
-        gpu.library.impl(op, partial(_run, op), "PrivateUse1")
-    gpu.library.impl("_copy_from", lambda source, to, _=False: _run(aten.copy_.default, to, source), "PrivateUse1")
-    devices._start = devices._first_usable = lambda _: torch.device("foreign:0")
+        gpu.library.impl(op, partial(_run, op), "Lazy")
+    gpu.library.impl("_copy_from", lambda source, to, _=False: _run(aten.copy_.default, to, source), "Lazy")
+    devices._start = devices._first_usable = lambda _: torch.device("lazy:0")
 
 
 def command(*args, free=math.inf, after=0):
@@ -130,7 +131,7 @@ def command(*args, free=math.inf, after=0):
 
 
 def save_from_there(source, target):
-    save_model(load_model(source).to("foreign:0"), target)
+    save_model(load_model(source).to("lazy:0"), target)
 
 
 def profile_three_layers():
@@ -138,4 +139,4 @@ def profile_three_layers():
     network = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Identity(), torch.nn.Identity())
     network[1].forward = lambda x: x.sum(1)
     with patch.object(timing, "perf_counter", lambda: gpu.waited):
-        return profile(network, torch.ones(250_000, 4).to("foreign:0"), repeats=1)
+        return profile(network, torch.ones(250_000, 4).to("lazy:0"), repeats=1)

@@ -67,14 +67,14 @@ def weight_error(got, want):
 def test_training_follows_the_cpu_with_deterministic_algorithms(trained):
     cpu, gpu = trained.values()
     assert (cpu.report["device"], cpu.peak, cpu.deterministic) == ("cpu", 0, {False})
-    assert (gpu.report["device"], gpu.report["notices"], gpu.deterministic) == ("foreign:0", [], {True})
+    assert (gpu.report["device"], gpu.report["notices"], gpu.deterministic) == ("lazy:0", [], {True})
     assert weight_error(gpu.state, cpu.state) < 2e-5
 
 
 def test_training_halves_its_batch(train, trained):
     done = train("--device", "cuda", free=0.7 * trained["cuda"].peak)
-    assert (done.report["device"], done.report["steps"]) == ("foreign:0", 3)
-    assert done.report["notices"] == ["out of memory on foreign:0; carrying on with the batch halved to 2"]
+    assert (done.report["device"], done.report["steps"]) == ("lazy:0", 3)
+    assert done.report["notices"] == ["out of memory on lazy:0; carrying on with the batch halved to 2"]
     assert {int(value) for key, value in done.state.items() if key.endswith("tracked")} == {3}
 
 
@@ -92,19 +92,19 @@ def test_training_that_has_begun_leaves_even_a_named_gpu_with_its_optimizer(trai
 
 def test_training_that_cannot_begin_on_a_named_gpu_fails(train):
     done = train("--device", "cuda", free=5000)  # part of the weights
-    assert done.code.startswith("error: out of memory: one block does not fit on foreign:0")
+    assert done.code.startswith("error: out of memory: one block does not fit on lazy:0")
     assert "--device cpu" in done.code
     assert not done.files
 
 
 def test_labels_are_those_of_the_cpu(labelled):
     cpu, gpu = labelled.values()
-    assert (cpu.report["device"], cpu.peak, gpu.report["device"]) == ("cpu", 0, "foreign:0")
+    assert (cpu.report["device"], cpu.peak, gpu.report["device"]) == ("cpu", 0, "lazy:0")
     assert len(set(cpu.codes)) > 1
     assert np.mean(gpu.codes == cpu.codes) > 0.999
 
 
-@pytest.mark.parametrize(("share", "device"), [(0.7, "foreign:0"), (0.001, "cpu")])
+@pytest.mark.parametrize(("share", "device"), [(0.7, "lazy:0"), (0.001, "cpu")])
 def test_labelling_retreats(predict, labelled, share, device):
     done = predict(free=share * labelled["auto"].peak)
     assert done.report["device"] == device
@@ -137,7 +137,7 @@ def test_the_profiler_waits_for_the_device_and_reads_its_memory(there):
 def test_profile_command(there, tmp_path):
     args = "profile", "pvcnn.shapenet", "--width", 0.125, "--resolution", 0.25, "--points", 100, "--clouds", 1
     full = there(foreign.command, *args, "--csv", tmp_path / "layers.csv", free=1e5)
-    assert full.code.startswith("error: out of memory: the work does not fit on foreign:0")
+    assert full.code.startswith("error: out of memory: the work does not fit on lazy:0")
     assert not list(tmp_path.iterdir())
     cpu, gpu = (there(foreign.command, *args, "--repeats", 1, "--device", name).report for name in ("cpu", "cuda"))
-    assert (gpu["device"], gpu["multiply_adds"]) == ("foreign:0", cpu["multiply_adds"])
+    assert (gpu["device"], gpu["multiply_adds"]) == ("lazy:0", cpu["multiply_adds"])
