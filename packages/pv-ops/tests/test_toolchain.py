@@ -21,7 +21,8 @@ from pv_ops._gpu import nvrtc
 from pv_ops._gpu.kernel import SCALARS, Kernel
 
 ROOT = Path(emulator.__file__).parents[1]
-SOURCES = sorted(Path(pv_ops.__file__).parent.glob("*/kernels.cu"))
+LAUNCHERS = sorted(Path(pv_ops.__file__).parent.glob("*/_cuda.py"))
+SOURCES = [path.with_name("kernels.cu") for path in LAUNCHERS if not path.with_name("_triton.py").exists()]
 FLOAT = "-DSCALAR=float", "-DWIDTH=1"
 
 
