@@ -48,6 +48,7 @@ def test_scatter_keeps_its_bits_in_any_order_and_its_accuracy_at_any_scale(gpu):
     got = scatter(feat, index, 5)
     assert got.equal(scatter(feat[order], index[order], 5))
     assert_close(got, scatter(feat.double(), index, 5, "reference").float(), rtol=2e-7, atol=0)
+    assert scatter(torch.tensor([[1], [2**-30], [-1]], device=gpu), index[:3] * 0, 1).item() == 2**-30
 
 
 def test_scatter_passes_on_what_is_not_finite(gpu):
@@ -159,7 +160,8 @@ def test_table_conv(agree_on_gpu, backend, inputs, outputs, taps, before, after,
 @each_backend
 def test_linear(agree_on_gpu, backend, rows, widths, after, dtype):
     def run(b, weight, bias, *feats):
-        return pv_ops.linear(feats, weight.T, bias, slope=float(dtype != torch.float32), backend=b)
+        weight = weight.T if len(feats) == 2 else weight.T.contiguous()
+        return pv_ops.linear(feats, weight, bias, slope=float(dtype != torch.float32), backend=b)
 
     inputs = torch.randn(after, sum(widths)), torch.randn(after), *(torch.randn(rows, width) for width in widths)
     agree_on_gpu(run, *inputs, dtype=dtype, backend=backend, steps=3)

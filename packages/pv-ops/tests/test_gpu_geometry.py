@@ -104,6 +104,16 @@ def test_searches_in_a_deep_tree(same, kind):
     same(lambda *args: searches(8, 0.3)(*args)[2], pos, pos[picked], batch, batch[picked])
 
 
+def test_the_tree_keeps_its_boxes_small(gpu):
+    """Searches stay exact with any boxes, and only get slow."""
+    from pv_ops.neighbours._cuda import _tree
+
+    pos = torch.cat([torch.rand(4096, 3), 1000 * torch.rand(4096, 3) - 1e6]).to(gpu)
+    lows, highs, *_ = _tree(pos, torch.tensor([0, 4096, 8192], device=gpu))
+    first, second = (highs[:256, :3] - lows[8192:8448, :3]).split(128)
+    assert max(first.prod(1).sum(), (second / 1000).prod(1).sum()) < 4  # 128 boxes in each cube
+
+
 def sample(backend, pos, batch, counts):
     return pv_ops.furthest_point_sample(pos, counts, batch=batch, backend=backend)
 
@@ -116,7 +126,7 @@ def test_furthest_points(same, sizes):
 
 @pytest.mark.parametrize("sizes", [[3000], [20_000], [9000, 0, 5, 17_000, 2, 1], [9000] * 7], ids=str)
 def test_furthest_points_by_teams_of_blocks(same, sizes):
-    same(sample, points(sum(sizes)), batch_of(sizes), torch.full((len(sizes),), 7))
+    same(sample, points(sum(sizes)), batch_of(sizes), torch.full((len(sizes),), 40 // len(sizes)))
 
 
 def test_furthest_points_beyond_the_registers(same, gpu):
