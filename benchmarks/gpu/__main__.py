@@ -63,7 +63,7 @@ def set_environment(rehearse):
     for name in "PV3D_QUICK", "PV3D_GPU_KERNELS", "TRITON_INTERPRET", "PYTEST_XDIST_WORKER":
         os.environ.pop(name, None)
     if rehearse:
-        os.environ["PV3D_QUICK"] = "1"
+        os.environ.update(PV3D_QUICK="1", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
     data = os.environ.pop("PV3D_DATA", None)
     if data and Path(data).is_dir() and find_spec("laspy") and find_spec("lazrs"):
         os.environ["PV3D_DATA"] = str(Path(data).resolve())

@@ -16,6 +16,7 @@ from .device import DEVICE
 from .race import KERNELS, REFERENCES, TOLERANCE, Race, Side, agrees, cudnn_benchmark, inside, side
 
 WIDTHS, RESOLUTION = pick(([1.0, 0.25], 1.0), ([0.125], 0.125))
+SLACK = pick(1, 3)  # statistics over so few points magnify rounding
 TRAINING_CLOUDS = 32  # as published; latency was measured on CLOUDS
 
 
@@ -167,7 +168,7 @@ class Training(Race):
             def check():
                 (logits, norm), (wanted, wanted_norm) = inside(partial(first_step, network, *args), context)(), want()
                 check_close("the answer", logits.float(), wanted, tolerance, share)
-                check_close("the norm of the gradient", norm, wanted_norm, max(tolerance, 1e-3))
+                check_close("the norm of the gradient", norm, wanted_norm, max(tolerance, 1e-3) * SLACK)
 
             def run():
                 training_step(network, *args)

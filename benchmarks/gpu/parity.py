@@ -42,7 +42,7 @@ def pytest_collectreport(report):
 def pytest_runtest_logreport(report):
     if not _in_worker() and (report.when == "call" or not report.passed):
         outcome = "skipped" if hasattr(report, "wasxfail") else report.outcome
-        seconds, error = getattr(report, "duration", 0), report.longreprtext[-3000:]
+        seconds, error = getattr(report, "duration", 0), None if report.passed else report.longreprtext[-3000:]
         child.report(test=report.nodeid, outcome=outcome, seconds=seconds, error=error)
 
 

@@ -4,29 +4,17 @@ import sys
 import tempfile
 from pathlib import Path
 from subprocess import CalledProcessError
-from time import perf_counter
 
 import torch
-
-import pv_ops
-from pv_models import optimize
 
 from ..contenders import PUBLISHED, describe, flat, standard_shape
 from ..harness import Figure, fresh, pick
 from . import device
+from .first_call import first_call
 from .models import WIDTHS, on_device
 from .race import Race, agrees
 
 CASE = PUBLISHED[0], WIDTHS[-1], pick(standard_shape(PUBLISHED[0]), (1, 24))
-
-
-def first_call(kernels, model, args):
-    with device.in_use(), pv_ops.gpu_kernels(kernels), torch.inference_mode():
-        model, args = model.to(device.DEVICE), [arg.to(device.DEVICE) for arg in args]
-        device.synchronize()
-        start = perf_counter()
-        logits = optimize(model)(*args).cpu()
-        return perf_counter() - start, logits
 
 
 class ColdStart(Race):
