@@ -31,6 +31,7 @@ def _stand_ins():
         "triton.runtime.interpreter.InterpreterBuilder.cast_impl": interpreter.cast_impl,
         "triton.runtime.interpreter.InterpreterBuilder.create_dot": interpreter.create_dot,
         "triton.runtime.interpreter.interpreter_builder.options": InterpreterOptions(sanitize_overflow=False),  # slow
+        "triton.runtime.interpreter._patch_lang_tensor": interpreter.patch_lang_tensor,
         "torch.cuda.CUDAGraph": graphs.Graph,
         "torch.cuda.graph": graphs.capture,
         "torch.cuda.is_current_stream_capturing": graphs.is_capturing,
@@ -47,4 +48,5 @@ def emulated():
     with ExitStack() as stack:
         for name, stand_in in _stand_ins().items():
             stack.enter_context(patch(name, stand_in))
+        stack.enter_context(patch("torch._C._cuda_clearCublasWorkspaces", create=True))  # CPU builds lack it
         yield

@@ -1,9 +1,12 @@
-"""Corrections to Triton's interpreter, which multiplies bfloat16 as integers and rounds to it by cutting."""
+"""Corrections to Triton's interpreter.
+
+It multiplies bfloat16 as integers, and rounds to it by cutting. Version 3.6 cannot count a loop under NumPy 2.4.
+"""
 
 import numpy as np
 import torch
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, _patch_lang_tensor
 
 _cast, _dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
 
@@ -22,3 +25,8 @@ def cast_impl(builder, source, dtype):
 
 def create_dot(builder, a, b, *rest):
     return _dot(builder, _floats(a), _floats(b), *rest)
+
+
+def patch_lang_tensor(tensor, scope):
+    _patch_lang_tensor(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))

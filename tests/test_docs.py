@@ -15,5 +15,5 @@ EXAMPLES = {
 def test_example_gives_the_shapes_that_it_states(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
-    [(name, rows, columns)] = re.findall(r"^(\w+) = .*# \((\d+), (\d+)\)", code, re.M)
+    [(name, rows, columns)] = re.findall(r"^ *(\w+) = .*# \((\d+), (\d+)\)", code, re.M)
     assert names[name].shape == (int(rows), int(columns))

@@ -103,7 +103,6 @@ class Inference(Race):
         if reduced := precision == "bfloat16":
             plain.bfloat16()  # faster than autocast
 
-        # torch.compile first: as it records, it frees cuBLAS's workspaces, which an earlier graph may still use.
         runs = {"compile": graphed(plain, *stacked), "plain": partial(plain, *stacked)}
         check = agrees(want, precision, flat, slack=3 if reduced else 1)  # grid_sample rounds its positions too
         sides = {name: side(inside(run, cudnn_benchmark, torch.inference_mode), check) for name, run in runs.items()}

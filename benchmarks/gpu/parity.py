@@ -15,6 +15,8 @@ PATIENCE = 120  # seconds for a test, with its compilations
 def start(workers):
     """A rehearsal only collects them. Plugins are named, as those that happen to be installed only slow the start."""
     files = sorted(ROOT.glob("packages/*/tests/test_gpu*.py")) or [ROOT / "packages/test_gpu*.py"]
+    if all(map(find_spec, ("laspy", "lazrs", "lightning", "msgspec", "pyproj", "typer"))):
+        files += ROOT.glob("tests/test_gpu_commands.py")
     options = ["-q", "-m", "gpu", "--tb=short", "-p", "no:cacheprovider", "-p", __name__]
     if device.REHEARSAL:
         options += ["--collect-only"]

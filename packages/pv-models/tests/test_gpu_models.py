@@ -1,5 +1,6 @@
 """Networks on a GPU, or on its emulator, against the plain ones on the CPU."""
 
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -77,6 +78,7 @@ def test_full_size_inference_equals_plain_and_repeats(gpu, kernels, preset, prec
     args = moved(inputs(model, [3000] * 4), gpu)
     with torch.no_grad():
         want = plain.flat(*args).cpu()
+    torch.backends.cudnn.allow_tf32 = True  # torch's default
     for replays in True, False:
         first, *others = (optimize(model, precision, graphs=replays)(*args) for _ in range(3))
         assert_near(first, want, 1e-4 if precision == "float32" else 3e-2)
@@ -92,8 +94,9 @@ def gradients(model, run, args, up):
     return model.state_dict() | {name: weight.grad for name, weight in model.named_parameters()}
 
 
-@each_preset
-def test_training_equals_plain(gpu, kernels, preset):
+@pytest.mark.parametrize(("preset", "deterministic"), [("s3dis", True), ("shapenet", False)])
+def test_training_equals_plain(gpu, kernels, preset, deterministic):
+    torch.use_deterministic_algorithms(deterministic)
     model, plain = twins(preset, 0.125, 0.125)
     pos, feat, *rest = args = inputs(model, [40] * 4)
     up = torch.randn(160, model.config.num_classes)
@@ -121,7 +124,7 @@ def test_training_repeats(gpu, kernels):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("how", ["cast", "autocast"])
 def test_a_layer_trains_in_half_precision(gpu, kernels, autocast, dtype, how):
-    layer, pos, feat = PVConv(4, 8, 3, se=True).to(gpu), torch.rand(60, 3, device=gpu), torch.randn(60, 4, device=gpu)
+    layer, pos, feat = moved((PVConv(4, 8, 3, se=True), torch.rand(60, 3), torch.randn(60, 4)), gpu)
     half = deepcopy(layer).to(dtype if how == "cast" else torch.float32)
     if how == "cast":
         got = half(pos, feat.to(dtype))
@@ -132,7 +135,8 @@ def test_a_layer_trains_in_half_precision(gpu, kernels, autocast, dtype, how):
     assert_near(got, want.cpu(), 8 * torch.finfo(dtype).eps)
     for out in got, want:
         out.float().square().mean().backward()
-    assert_near(half.voxel[0].weight.grad, layer.voxel[0].weight.grad.cpu(), 0.2)  # some sums cross the ReLU's bend
+    got, want = (network.voxel[0].weight.grad for network in (half, layer))
+    assert (got - want).norm() < 0.3 * want.norm()  # rounding takes some sums across the ReLU's bend
 
 
 @pytest.mark.parametrize(
@@ -249,14 +253,44 @@ def test_threads_and_streams_share_a_network(gpu):
             assert_near(out, model(*args))
 
 
-def test_a_graph_that_does_not_fit_gives_way_with_one_notice(gpu, monkeypatch, caplog):
-    def full(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9 GiB")
+def test_graphs_outlive_those_of_other_networks(gpu):
+    (model, fast), (_, other) = small(gpu), small(gpu)
+    args = inputs(model, [40, 9])
+    fast(*moved(args, gpu))
+    other(*moved(args, gpu))
+    del other
+    torch.cuda.empty_cache()
+    assert_near(fast(*moved(args, gpu)), model(*args))
 
+
+def failing(error, capturing):
+    """In place of `PVConv._dense`."""
+    dense = PVConv._dense
+
+    def run(*args):
+        if torch.cuda.is_current_stream_capturing() == capturing:
+            raise error
+        return dense(*args)
+
+    return run
+
+
+@pytest.mark.parametrize("capturing", [False, True])
+def test_a_graph_that_does_not_fit_gives_way_with_one_notice(gpu, monkeypatch, caplog, capturing):
     graphs._notice.cache_clear()
-    monkeypatch.setattr(PVConv, "_dense", full)
     model, fast = small(gpu)
+    fast(*moved(inputs(model, [80]), gpu))
+    monkeypatch.setattr(PVConv, "_dense", failing(torch.OutOfMemoryError("CUDA out of memory. Tried 9 GiB"), capturing))
     for size in 20, 20, 40:
         args = inputs(model, [size])
         assert_near(fast(*moved(args, gpu)), model(*args))
     assert caplog.messages == ["running without a CUDA graph, after OutOfMemoryError: CUDA out of memory"]
+    assert [*fast.graphs.held.values()] == [None, None]
+
+
+def test_a_broken_capture_says_how_to_do_without(gpu, monkeypatch):
+    monkeypatch.setattr(PVConv, "_dense", failing(RuntimeError("broken"), capturing=True))
+    model, fast = small(gpu)
+    with pytest.raises(RuntimeError, match="graphs=False"):
+        fast(*moved(inputs(model, [20]), gpu))
+    assert gc.isenabled()

@@ -74,14 +74,25 @@ def test_segments_that_climb_several_levels(agree_on_gpu, reduce):
     agree_on_gpu(lambda b, x, o: reduce(x, o, backend=b), torch.randn(600_010, 1) + 1, offsets)
 
 
+@few
+@given(st.lists(st.sampled_from([0, 1, 255, 256, 257, 700]), min_size=2, max_size=7), channels)
+def test_the_segment_references_without_gradients(gpu, sizes, width):
+    offsets, feat = torch.tensor(sizes[:-1]).cumsum(0), torch.randn(sum(sizes), width)
+    feat[::300, :1] = torch.nan
+    for reduce in REDUCTIONS:
+        got = reduce(feat.to(gpu), offsets.to(gpu), backend="reference").cpu()
+        assert_close(got, reduce(feat, offsets, backend="numba"), equal_nan=True, rtol=1e-5, atol=1e-4)
+
+
+@each_backend
 @pytest.mark.parametrize("length", [3, 700])
-def test_the_first_of_ties_and_nans_wins(gpu, length):
+def test_the_first_of_ties_and_nans_wins(gpu, backend, length):
     feat = torch.randint(-2, 1, (2 * length, 50)) * torch.randn(2 * length, 50).sign().where(torch.arange(50) > 40, 1)
     feat[:, :20] = -torch.inf
     feat[:, 10:30][torch.rand(2 * length, 20) < 2 / length] = torch.nan
     feat[:, -1] *= 0  # zeros of both signs
     want = torch.stack([part.max(0).values for part in feat.requires_grad_().split(length)])
-    got = pv_ops.segment_max(feat.to(gpu), torch.tensor([0, length, 2 * length], device=gpu), backend="cuda").cpu()
+    got = pv_ops.segment_max(feat.to(gpu), torch.tensor([0, length, 2 * length], device=gpu), backend=backend).cpu()
     assert_close(got, want, equal_nan=True)
     assert_close(torch.autograd.grad(got.sum(), feat), torch.autograd.grad(want.sum(), feat))
 

@@ -4,10 +4,12 @@ A graph has fixed sizes, so a batch is rounded up to a bucket. The extra points 
 other cloud can feel.
 """
 
+import gc
 import logging
 import math
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -68,19 +70,22 @@ class Graphs:
         key = sizes, pos.dtype, feat.dtype, _settings(feat)
         with self._lock:
             if addresses != self._addresses:  # the weights have moved
-                self._forget(addresses)
+                self._wait()
+                self.held, self._addresses, self._done = {}, addresses, None
             if key not in self.held:
                 with torch.inference_mode(False), torch.no_grad():
-                    self.held[key] = self._capture(run, *sizes, pos, feat, category)
-            self.held[key] = graph = self.held.pop(key)
+                    graph = self._capture(run, *sizes, pos, feat, category)
+            else:
+                graph = self.held.pop(key)
+            self.held[key] = graph
             if len(self.held) > MAX_GRAPHS:
                 del self.held[next(iter(self.held))]
             return None if graph is None else self._launch(graph, clouds, pos, feat, batch, category)
 
-    def _forget(self, addresses: list[int]) -> None:
+    def _wait(self) -> None:
+        """Until the last replay has ended, after which graphs may be dropped."""
         if self._done is not None:
             self._done.synchronize()
-        self.held, self._addresses, self._done = {}, addresses, None
 
     def _capture(
         self, run: Run, points: int, clouds: int, pos: Tensor, feat: Tensor, category: Tensor | None
@@ -88,19 +93,29 @@ class Graphs:
         pos, feat = pos.new_zeros(points, 3), feat.new_zeros(points, feat.shape[1])
         batch = torch.arange(points, device=pos.device) * clouds // points
         category = None if category is None else category.new_zeros(clouds)
-        pool = next((held.graph.pool() for held in self.held.values() if held is not None), None)
-        graph, stream = torch.cuda.CUDAGraph(), _side_stream(pos.device)
-        stream.wait_stream(torch.cuda.current_stream(pos.device))
         try:
-            with _capturing, torch.cuda.stream(stream):
-                run(Geometry(pos, batch, clouds=clouds), feat, category)  # compiles and loads what capture may not
-                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                    out = run(Geometry(pos, batch, clouds=clouds), feat, category)
-        except (RuntimeError, ValueError) as error:  # such as memory: padding needs more than an eager run
-            stream.synchronize()
-            _notice(type(error).__name__, str(error).partition("\n")[0].partition(". ")[0])
+            run(Geometry(pos, batch, clouds=clouds), feat, category)  # compiles and loads what capture may not
+        except (torch.OutOfMemoryError, ValueError) as error:  # padding needs more, and has more voxels to count
+            self._give_way(error)
             return None
+        graph = torch.cuda.CUDAGraph()
+        pool = next((held.graph.pool() for held in self.held.values() if held is not None), None)
+        try:
+            with _recording(graph, pool, pos.device):
+                out = run(Geometry(pos, batch, clouds=clouds), feat, category)
+        except torch.OutOfMemoryError as error:
+            self._give_way(error)
+            return None
+        except RuntimeError as error:  # torch does not recover from a capture that CUDA has broken off
+            error.add_note("This happened while capturing a CUDA graph. optimize(model, graphs=False) captures none.")
+            raise
         return _Graph(graph, pos, feat, batch, category, out)
+
+    def _give_way(self, error: Exception) -> None:
+        """Leave all memory to the eager run."""
+        _notice(type(error).__name__, str(error).partition("\n")[0].partition(". ")[0])
+        self._wait()
+        self.held = {key: None for key, graph in self.held.items() if graph is None}
 
     def _launch(
         self, graph: _Graph, clouds: int, pos: Tensor, feat: Tensor, batch: Tensor | None, category: Tensor | None
@@ -122,6 +137,19 @@ class Graphs:
 
 
 _capturing = threading.Lock()  # torch allows one capture at a time
+
+
+@contextmanager
+def _recording(graph: torch.cuda.CUDAGraph, pool: Any, device: torch.device) -> Iterator[None]:
+    with _capturing, torch.cuda.stream(stream := _side_stream(device)), ExitStack() as afterwards:
+        if gc.isenabled():  # collecting another graph would break the capture
+            gc.disable()
+            afterwards.callback(gc.enable)
+        # As in torch.compile: cuBLAS then takes its workspace from this pool. torch may free a shared one at any time.
+        torch._C._cuda_clearCublasWorkspaces()
+        afterwards.callback(torch._C._cuda_clearCublasWorkspaces)
+        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+            yield
 
 
 @cache
@@ -183,7 +211,6 @@ def _settings(feat: Tensor) -> Hashable:
         pv_ops.has_kernels(feat),
         torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
         torch.backends.cuda.matmul.fp32_precision,
-        torch.backends.cudnn.conv.fp32_precision,  # type: ignore[attr-defined]
         torch.are_deterministic_algorithms_enabled(),
     )
 

@@ -68,7 +68,8 @@ def load_labeller(path: Path) -> tuple[nn.Module, Task]:
     model = load_model(path)
     if model.task is None:
         raise ModelFileError(path, "has no classes or input fields; make a model for files with `pv3d train`")
-    return optimize(model.float()), model.task
+    # Batches of blocks vary so much in size that graphs would seldom be replayed.
+    return optimize(model.float(), graphs=False), model.task
 
 
 def label_file(

@@ -173,6 +173,6 @@ def _fit(
 
 
 def _validate(model: PVCNN, task: Task, blocks: TrainingSet, placement: Placement) -> Report:
-    pairs = label_blocks(optimize(model), task, blocks.validation(), placement)
+    pairs = label_blocks(optimize(model, graphs=False), task, blocks.validation(), placement)
     moves = [count_pairs(block.codes[block.core], predicted) for block, predicted in pairs]
     return score(np.sum(moves, 0), task.classes)

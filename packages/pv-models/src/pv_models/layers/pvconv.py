@@ -43,9 +43,23 @@ class VoxelConv(Affine):
         size, dtype = round(len(weight) ** (1 / 3)), torch.bfloat16 if self.precision == "bfloat16" else weight.dtype
         kernel = weight.unflatten(0, (size,) * 3).permute(4, 3, 0, 1, 2)
         kernel = kernel.to(dtype).contiguous(memory_format=torch.channels_last_3d)
-        return F.leaky_relu_(
-            cast_like(F.conv3d(grid.to(dtype), kernel, bias.to(dtype), padding=size // 2), weight), slope
+        # F.conv3d would take TF32 by default, and may choose its algorithm by the clock.
+        out = torch._convolution(
+            grid.to(dtype),
+            kernel,
+            bias.to(dtype),
+            stride=[1] * 3,
+            padding=[size // 2] * 3,
+            dilation=[1] * 3,
+            transposed=False,
+            output_padding=[0] * 3,
+            groups=1,
+            benchmark=False,
+            deterministic=True,
+            cudnn_enabled=torch.backends.cudnn.enabled,
+            allow_tf32=torch.backends.cuda.matmul.fp32_precision == "tf32",
         )
+        return F.leaky_relu_(cast_like(out, weight), slope)
 
 
 class PVConv(nn.Module):

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pv_ops._blocks import join, split, widen
+from pv_ops import _gpu
+from pv_ops._blocks import is_transformed, join, learns, split, widen
 
 PIECE = 256  # rows, counted from the start of their segment
 
@@ -71,7 +72,13 @@ def _pieces(feat: Tensor, offsets: Tensor) -> _Pieces:
 
 def _reduce(feat: Tensor, pieces: _Pieces, how: str, neutral: float) -> Tensor:
     """(B + 2, C)."""
+    # On a GPU this needs no atomics, and fixes the order of a sum. But it has few derivatives, and takes only floats.
+    direct = _gpu.on_gpu(feat) and feat.is_floating_point() and not (learns(feat) or is_transformed())
     for target, count in (pieces.piece, pieces.segment.shape[0]), (pieces.segment, pieces.segments):
+        if direct:
+            offsets = torch.searchsorted(target, torch.arange(count + 1, device=feat.device))
+            feat = torch.segment_reduce(feat, how, offsets=offsets, unsafe=True, initial=neutral)
+            continue
         out, index = feat.new_full((count, feat.shape[1]), neutral), target[:, None].expand_as(feat)
         # `scatter_reduce` would save its input even for a sum.
         feat = out.scatter_add(0, index, feat) if how == "sum" else out.scatter_reduce(0, index, feat, how)

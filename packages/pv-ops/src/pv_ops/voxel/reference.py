@@ -27,8 +27,8 @@ def locate(unit: Tensor, batch: Tensor, resolution: int) -> tuple[Tensor, Tensor
     q = (unit * resolution).clamp(0, resolution - 1)[:, None]  # (N, 1, 3)
     upper = torch.cartesian_prod(*[torch.arange(2, device=q.device)] * 3).bool()  # (8, 3)
     corners = torch.where(upper, q.ceil(), q.floor())
-    weights = torch.where(upper, q.frac(), 1 - q.frac()).prod(2)
-    return keys(q.round()), keys(corners), weights
+    x, y, z = torch.where(upper, q.frac(), 1 - q.frac()).unbind(2)
+    return keys(q.round()), keys(corners), x * y * z
 
 
 def cover(keys: Tensor, clouds: int, resolution: int, reach: int, room: int | None) -> tuple[Tensor, Tensor]:
