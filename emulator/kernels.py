@@ -32,6 +32,10 @@ POINTEES = {
 _lock = threading.Lock()
 
 
+def names(path):
+    return re.findall(r"^KERNEL .*?(\w+)\(i64 ", path.read_text(), re.MULTILINE)
+
+
 @cache
 def _workshop():
     folder = tempfile.TemporaryDirectory(prefix="pv3d-emulator-")
@@ -42,8 +46,7 @@ def _workshop():
 @cache
 def _library(path, defines):
     work = Path(tempfile.mkdtemp(dir=_workshop().name))
-    names = re.findall(r"^KERNEL .*?(\w+)\(i64 ", path.read_text(), re.MULTILINE)
-    lines = [f'#include "{HERE / "cuda.h"}"', f'#include "{path}"', *(f"EXPORT({name})" for name in names)]
+    lines = [f'#include "{HERE / "cuda.h"}"', f'#include "{path}"', *(f"EXPORT({name})" for name in names(path))]
     (work / "kernels.cpp").write_text("\n".join(lines))
     headers = Path(pv_ops.__file__).with_name("_gpu")
     subprocess.run([*GCC, *CHECKED, *defines, f"-I{headers}", "-c", "kernels.cpp"], cwd=work, check=True)

@@ -1,7 +1,6 @@
 """The GPU, or in a rehearsal the CPU that stands in for it."""
 
 import logging
-import math
 import os
 import platform
 import subprocess
@@ -57,16 +56,6 @@ def usable():
 
 def allow_tf32(allowed):
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
-
-
-def peak_bytes(run):
-    """The most that torch holds during the call, above what it held before."""
-    if REHEARSAL:
-        return math.nan
-    torch.cuda.reset_peak_memory_stats()
-    idle = torch.cuda.memory_allocated()
-    run()
-    return torch.cuda.max_memory_allocated() - idle
 
 
 def room():

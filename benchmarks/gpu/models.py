@@ -7,6 +7,7 @@ import torch
 
 import pv_ops
 from pv_models import optimize
+from pv_models.profiling.memory import idle_bytes, peak_bytes
 
 from ..contenders import PUBLISHED, arguments, describe, first_step, flat, networks, plain_arguments, training_step
 from ..harness import Figure, Target, check_close, pick
@@ -184,7 +185,9 @@ class Training(Race):
 
     @classmethod
     def extras(cls, name, side):
-        return {f"{name}_memory": device.peak_bytes(side.run)}
+        idle = idle_bytes(where := torch.device(DEVICE))
+        side.run()
+        return {f"{name}_memory": peak_bytes(where) - idle}
 
     @staticmethod
     def targets(name, width, shape, precision):

@@ -40,8 +40,7 @@ def python(*args, **env):
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.parent.name)
 def test_cuda_kernels_compile(source, capability):
-    text = source.read_text()
-    names = re.findall(r"^KERNEL .*?(\w+)\(i64 ", text, re.MULTILINE)
+    text, names = source.read_text(), emulator.kernels.names(source)
     assert len(names) == text.count("KERNEL") > 0
     for scalar in SCALARS.values() if "Scalar" in text else ["float"]:
         for width in (1, 4) if "packs" in text else (1,):

@@ -118,7 +118,7 @@ def _first_usable(notice: Callable[[str], None]) -> torch.device:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    faults = [_gist(warning.message) for warning in caught]  # such as a driver that is too old
+    faults = [gist(warning.message) for warning in caught]  # such as a driver that is too old
     for index in range(count):
         try:
             return _start(index)
@@ -142,7 +142,7 @@ def _start(index: int) -> torch.device:
                 (trial @ trial).sum().item()
                 return device
     except Exception as error:  # torch has several types for these, AssertionError among them
-        raise ValueError(_gist(error)) from error
+        raise ValueError(gist(error)) from error
     raise ValueError(f"there {'is only cuda:0' if count == 1 else f'are only cuda:0 to cuda:{count - 1}'}")
 
 
@@ -154,6 +154,6 @@ def _advice(device: torch.device) -> str:
     return "" if device == CPU else "; free some of its memory, or use --device cpu"
 
 
-def _gist(error: object) -> str:
+def gist(error: object) -> str:
     """The first sentence of one of torch's long messages."""
     return re.split(r"\n|\. ", str(error).strip())[0]

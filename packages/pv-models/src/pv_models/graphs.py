@@ -19,6 +19,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 import pv_ops
+from pv_models.devices import gist
 from pv_models.layers import Geometry
 
 MAX_POINTS, MAX_CLOUDS = 2**18, 256  # beyond these, launches no longer matter, and a graph would hold much memory
@@ -113,7 +114,7 @@ class Graphs:
 
     def _give_way(self, error: Exception) -> None:
         """Leave all memory to the eager run."""
-        _notice(type(error).__name__, str(error).partition("\n")[0].partition(". ")[0])
+        _notice(type(error).__name__, gist(error))
         self._wait()
         self.held = {key: None for key, graph in self.held.items() if graph is None}
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pv_ops._checks import as_batch, check_features, check_finite, cloud_count
+from pv_ops.segment import batch_offsets
 
 MAX_POINTS = 2**31 - 1  # kernels keep rows in 32 bits
 
@@ -25,8 +26,10 @@ def count_clouds(name: str, pos: Tensor, batch_name: str, batch: Tensor | None, 
 
 
 def as_clouds(pos: Tensor, batch: Tensor | None, clouds: int, dtype: torch.dtype) -> Clouds:
-    numbers = torch.arange(clouds + 1, device=pos.device)
-    offsets = numbers.clamp_max(1) * len(pos) if batch is None else torch.searchsorted(batch.contiguous(), numbers)
+    if batch is None:
+        offsets = torch.arange(clouds + 1, device=pos.device).clamp_max(1) * len(pos)
+    else:
+        offsets = batch_offsets(batch, clouds)
     return Clouds(pos.detach().to(torch.promote_types(dtype, torch.float32)), offsets)
 
 

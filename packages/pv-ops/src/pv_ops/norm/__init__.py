@@ -45,9 +45,10 @@ def batch_norm(
     if count is not None:
         check_shape("count", count, feat.shape[0])
     check_slope(slope)
-    wide = torch.promote_types(feat.dtype, torch.float32)  # half precision cannot count this far
-    count = None if count is None else count.detach().to(wide)
-    mass = None if count is None else count / count.sum()
+    mass = None
+    if count is not None:
+        count = count.detach().to(torch.promote_types(feat.dtype, torch.float32))  # halves cannot count this far
+        mass = count / count.sum()
     if (backend := choose(backend, feat, weight, bias, mass)) == "reference":
         return reference.batch_norm(feat, weight, bias, mass, eps, slope)
     mass = reference.uniform(feat) if mass is None else mass

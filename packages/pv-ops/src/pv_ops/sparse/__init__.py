@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from pv_ops._blocks import summable
 from pv_ops._checks import as_batch, check_features, check_index, check_points, check_shape, cloud_count, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.profiling import reports
@@ -69,7 +70,7 @@ def grid_subsample(pos: Tensor, size: float, *, batch: Tensor | None = None, bac
         [[2.0], [5.0]]
     """
     batch = check_points(pos, batch)
-    points = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
+    points = summable(pos.detach())
     # As a tensor, because a GPU divides by a number through its reciprocal.
     side = points.new_full((1,), float(size))
     if not 0 < side.item() < torch.inf:

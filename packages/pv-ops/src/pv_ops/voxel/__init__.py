@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from pv_ops._blocks import summable
 from pv_ops._checks import check_features, check_index, check_points, check_shape, cloud_count, whole_number
 from pv_ops._dispatch import Backend, geometry, load_backend
 from pv_ops.gather import weighted_gather, weighted_scatter
@@ -74,7 +75,7 @@ def to_unit_cube(
         check: False skips the checks of pos and batch, for ones known to be right.
     """
     batch = _batch_of(pos, batch, clouds, check)
-    pos = pos.detach().to(torch.promote_types(pos.dtype, torch.float32))
+    pos = summable(pos.detach())
     return load_backend(__name__, backend, pos, batch).to_unit_cube(pos, batch_offsets(batch, clouds), normalize)
 
 
@@ -194,10 +195,11 @@ def _room(keys: int, clouds: int, resolution: int, reach: int) -> int:
 def _batch_of(pos: Tensor, batch: Tensor | None, clouds: int | None, check: bool) -> Tensor:
     if check or batch is None:
         batch = check_points(pos, batch)
+    else:
+        check_features("pos", pos, None, 3)
+        check_shape("batch", batch, pos.shape[0])
     if check and clouds is not None:
         whole_number("clouds", clouds, cloud_count(batch))
-    check_features("pos", pos, None, 3)
-    check_shape("batch", batch, pos.shape[0])
     return batch
 
 
