@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pv_models import load_model
 from pv_models.devices import Placement, placed
-from pv_models.pvcnn import PVCNN
+from pv_models.networks.pvcnn import PVCNN
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
 

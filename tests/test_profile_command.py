@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from pv_data import LabelClass, Preparation
-from pv_models import create_model, list_models, save_model
+from pv_models import create_model, save_model
 from pv_models.task import Task
 
 SMALL = "--clouds", 2, "--repeats", 1
@@ -18,7 +18,7 @@ def colour_model(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("name", list_models())
+@pytest.mark.parametrize("name", ["pvcnn.s3dis", "pvcnn.scan", "pvcnn.shapenet"])
 def test_a_name_on_generated_input(pv3d, tmp_path, name):
     csv = tmp_path / "layers.csv"
     report = pv3d("profile", name, "--width", 0.125, "--points", 300, *SMALL, "--csv", csv, "--json").report

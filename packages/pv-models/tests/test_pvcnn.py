@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from benchmarks.inputs import real_blocks, twins
 from benchmarks.plain import unsettle
-from pv_models import create_model, list_models, optimize
+from pv_models import create_model, optimize
 from pv_models.authors import convert
 
 PUBLISHED = {
@@ -63,7 +63,7 @@ def test_training_equals_plain(preset):
     torch.testing.assert_close(dict(got), want, rtol=1e-7, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", list_models())
+@pytest.mark.parametrize("name", [*PUBLISHED, "pvcnn.scan"])
 def test_loss_falls(name):
     model = create_model(name, width=0.25, resolution=0.5, num_classes=2)
     args = inputs(model, torch.randn(1000, 3) / 3, 2)
@@ -77,7 +77,7 @@ def test_loss_falls(name):
     assert losses[-1] < losses[0] / 2
 
 
-@pytest.mark.parametrize("name", list_models())
+@pytest.mark.parametrize("name", [*PUBLISHED, "pvcnn.scan"])
 @pytest.mark.parametrize("extent", [[0, 0, 0], [1, 0, 0], [1, 1, 0]])
 @pytest.mark.parametrize("size", [0, 1, 100])
 def test_degenerate_clouds_stay_finite(name, extent, size):
@@ -128,14 +128,14 @@ def test_bad_arguments():
             model(pos, pos, category=category)
 
 
-@pytest.mark.parametrize("name", list_models())
+@pytest.mark.parametrize("name", [*PUBLISHED, "pvcnn.scan"])
 @pytest.mark.parametrize("changes", [{}, {"point": ()}])
 def test_an_optimized_network_gives_the_same_in_pieces(name, changes, monkeypatch):
     model = unsettle(create_model(name, width=0.25, resolution=0.25, **changes)).eval()
     sizes = torch.tensor([0, 130, 0, 10, 20, 1, 45, 0, 41, 3])  # around a piece of 41 rows
     pos, batch = torch.rand(250, 3), torch.repeat_interleave(sizes)
     args = pos, torch.rand(250, model.config.in_channels), batch, torch.arange(10) if model.config.categories else None
-    monkeypatch.setattr("pv_models.pvcnn.PIECE_FLOATS", 40 * (sum(model.config.point) + model.config.head[0]))
+    monkeypatch.setattr("pv_models.layers.pieces.PIECE_FLOATS", 40 * (sum(model.config.point) + model.config.head[0]))
     fast, rows = optimize(model), []
     fast.logits.register_forward_hook(lambda _, __, out: rows.append(len(out)))
     assert_near(fast(*args), model(*args), 1e-5)

@@ -13,7 +13,6 @@ from torch._utils import _rebuild_tensor_v2
 
 from pv_models.layers import Dense, PVConv
 from pv_models.layers.dense import Affine
-from pv_models.pvcnn import PVCNN
 
 State = dict[str, Tensor]
 
@@ -66,7 +65,7 @@ def read_state(path: Path) -> State:
     return state
 
 
-def convert(state: State, model: PVCNN | PVConv) -> State:
+def convert(state: State, model: Any) -> State:
     """The authors' tensors under our names and in our layout. Raises ValueError if they are another network's."""
     left, names = dict(state), {module: name for name, module in model.named_modules()}
     ours: State = {}

@@ -4,6 +4,7 @@ import zlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors.torch
@@ -13,8 +14,9 @@ from torch import Tensor
 from pv_data.errors import PointDataError
 from pv_data.files import new_file
 from pv_models import authors
-from pv_models.pvcnn import PVCNN, PVCNNConfig
-from pv_models.registry import create_model
+from pv_models.networks.base import Network
+from pv_models.networks.config import Config
+from pv_models.registry import FAMILIES, create_model, family_of
 from pv_models.task import Task
 
 FORMAT_VERSION = 1
@@ -33,20 +35,19 @@ class _Version:
 @dataclass(frozen=True)
 class _Header(_Version):
     family: str
-    config: PVCNNConfig
+    config: Any  # of the family
     task: Task | None
 
 
-def save_model(model: PVCNN, path: str | PathLike[str]) -> None:
+def save_model(model: Network, path: str | PathLike[str]) -> None:
     """Write a network from `create_model` or `load_model`, whole or not at all. Replaces any file at path."""
-    if not isinstance(model, PVCNN):
-        raise TypeError(f"save_model takes a network from create_model or load_model, not {type(model).__name__}")
+    family = family_of(model)
     state = {key: tensor.detach().cpu().contiguous() for key, tensor in model.state_dict().items()}
-    if cause := _mismatch(state, _skeleton(model.config)):
+    if cause := _mismatch(state, _skeleton(family, model.config)):
         raise ValueError(
             f"cannot save this model, because {cause}; save the original, not an optimized or altered copy"
         )
-    header = msgspec.json.encode(_Header(FORMAT_VERSION, "pvcnn", model.config, model.task)).decode()
+    header = msgspec.json.encode(_Header(FORMAT_VERSION, family, model.config, model.task)).decode()
     # One key, because safetensors writes several in an order that changes from run to run.
     metadata = {"pv3d": f'{header[:-1]},"crc32":{_checksum(header, state)}}}'}
     with new_file(Path(path), replace=True) as file:
@@ -55,7 +56,7 @@ def save_model(model: PVCNN, path: str | PathLike[str]) -> None:
 
 def load_model(
     path: str | PathLike[str], *, arch: str | None = None, width: float = 1.0, resolution: float = 1.0
-) -> PVCNN:
+) -> Network:
     """Load a model file or run folder, on the CPU and in eval mode. No code from the file is run.
 
     With `arch`, such as "pvcnn.s3dis", the file is a checkpoint of PVCNN's authors. Those do not record
@@ -67,24 +68,25 @@ def load_model(
     path = Path(path)
     if arch is None and path.is_dir():
         path /= RUN_MODEL
-    config = None if arch is None else create_model(arch, width=width, resolution=resolution).config
+    with torch.device("meta"):
+        blank = None if arch is None else create_model(arch, width=width, resolution=resolution)
     if not path.is_file():
         raise ModelFileError(path, "no such model file")
     try:
-        model, state = _read(path) if config is None else _read_authors(path, config)
+        model, state = _read(path) if blank is None else (blank, authors.convert(authors.read_state(path), blank))
         if cause := _mismatch(state, model):
             raise ValueError(cause)
         model.load_state_dict(state, assign=True)
     except ModelFileError:
         raise
     except Exception as error:  # parsers fail in many ways on damaged bytes
-        kind = "a pv3d model" if config is None else f"a checkpoint of {arch} at width {width}"
+        kind = "a pv3d model" if arch is None else f"a checkpoint of {arch} at width {width}"
         cause = " ".join(str(error).split()) or type(error).__name__
         raise ModelFileError(path, f"damaged, or not {kind}: {cause}") from error
     return model.eval()
 
 
-def _read(path: Path) -> tuple[PVCNN, dict[str, Tensor]]:
+def _read(path: Path) -> tuple[Network, dict[str, Tensor]]:
     with path.open("rb") as raw:
         if raw.read(4) in (b"PK\x03\x04", b"\x80\x02\x8a\x0a"):
             raise ModelFileError(path, "is a PyTorch checkpoint; open it in Python, with load_model(path, arch=...)")
@@ -98,9 +100,9 @@ def _read(path: Path) -> tuple[PVCNN, dict[str, Tensor]]:
     if checksum != f"{_checksum(described + '}', state)}}}":
         raise ValueError("its checksum is wrong")
     header = msgspec.json.decode(text, type=_Header)
-    if header.family != "pvcnn":
+    if header.family not in FAMILIES:
         raise ModelFileError(path, f"holds a {header.family!r} network, which this pv3d does not have; upgrade")
-    model = _skeleton(header.config)
+    model = _skeleton(header.family, msgspec.convert(header.config, FAMILIES[header.family].config))
     model.task = task = header.task
     if task and (task.preparation.channels, len(task.classes)) != (
         model.config.in_channels,
@@ -110,18 +112,13 @@ def _read(path: Path) -> tuple[PVCNN, dict[str, Tensor]]:
     return model, state
 
 
-def _read_authors(path: Path, config: PVCNNConfig) -> tuple[PVCNN, dict[str, Tensor]]:
-    model = _skeleton(config)
-    return model, authors.convert(authors.read_state(path), model)
-
-
-def _skeleton(config: PVCNNConfig) -> PVCNN:
+def _skeleton(family: str, config: Config) -> Network:
     """The network without storage, so that a file cannot ask for more memory than its own size."""
     with torch.device("meta"):
-        return PVCNN(config)
+        return FAMILIES[family].network(config)
 
 
-def _mismatch(state: dict[str, Tensor], model: PVCNN) -> str | None:
+def _mismatch(state: dict[str, Tensor], model: Network) -> str | None:
     """Why state cannot be the model's, if so."""
     wanted = model.state_dict()
     if odd := sorted(wanted.keys() ^ state.keys()):

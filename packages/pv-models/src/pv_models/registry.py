@@ -1,20 +1,36 @@
 """Build networks by name."""
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
-from pv_models.pvcnn import PRESETS, PVCNN
+from pv_models.networks import pointnet, pvcnn
+from pv_models.networks.base import Network
+from pv_models.networks.config import Config
 
-_MODELS = {f"pvcnn.{preset}": config for preset, config in PRESETS.items()}
+
+class Family(NamedTuple):
+    network: type[Network]
+    presets: Mapping[str, Config]
+
+    @property
+    def config(self) -> type[Config]:
+        return type(next(iter(self.presets.values())))
+
+
+FAMILIES = {
+    "pvcnn": Family(pvcnn.PVCNN, pvcnn.PRESETS),
+    "pointnet": Family(pointnet.PointNet, pointnet.PRESETS),
+}
 
 
 def list_models() -> list[str]:
-    return sorted(_MODELS)
+    return sorted(f"{name}.{preset}" for name, family in FAMILIES.items() for preset in family.presets)
 
 
-def create_model(name: str, *, width: float = 1.0, resolution: float = 1.0, **changes: Any) -> PVCNN:
+def create_model(name: str, *, width: float = 1.0, resolution: float = 1.0, **changes: Any) -> Network:
     """A new network with random weights.
 
     Args:
@@ -27,9 +43,22 @@ def create_model(name: str, *, width: float = 1.0, resolution: float = 1.0, **ch
         >>> sum(p.numel() for p in create_model("pvcnn.s3dis", width=0.25).parameters())
         166205
     """
-    if name not in _MODELS:
-        near = get_close_matches(name, _MODELS) or list_models()
-        raise ValueError(f"there is no model named {name!r}; try {', '.join(near)}")
+    if name not in (names := list_models()):
+        raise ValueError(f"there is no model named {name!r}; try {', '.join(get_close_matches(name, names) or names)}")
     if not (0 < width < math.inf and 0 < resolution < math.inf):
         raise ValueError(f"width and resolution must be positive, not {width} and {resolution}")
-    return PVCNN(replace(_MODELS[name], **changes).scaled(width, resolution))
+    family, preset = name.split(".")
+    network, presets = FAMILIES[family]
+    known = [field.name for field in fields(presets[preset])]
+    if unknown := changes.keys() - set(known):
+        raise TypeError(f"{name} has no setting {min(unknown)!r}; it has width, resolution, {', '.join(known)}")
+    return network(replace(presets[preset], **changes).scaled(width, resolution))
+
+
+def family_of(model: Network) -> str:
+    """The name of the family that the model, or the nearest class that it derives from, belongs to."""
+    names = {family.network: name for name, family in FAMILIES.items()}
+    for ancestor in type(model).__mro__:
+        if ancestor in names:
+            return names[ancestor]
+    raise TypeError(f"expected a network from create_model or load_model, not {type(model).__name__}")

@@ -24,8 +24,8 @@ from pv_models.cli.screen import Report, Screen
 from pv_models.devices import CPU, Placement
 from pv_models.inference import optimize
 from pv_models.labelling import collate
+from pv_models.networks.base import Network
 from pv_models.profiling import KINDS, calibrating, count_parameters, profile
-from pv_models.pvcnn import PVCNN
 from pv_models.registry import create_model
 from pv_ops import Precision
 
@@ -79,7 +79,7 @@ def run(
     return report
 
 
-def _model(name: str, options: Options) -> tuple[PVCNN, bool]:
+def _model(name: str, options: Options) -> tuple[Network, bool]:
     """The model, and whether its weights are random."""
     sizes = {key: size for key in ("width", "resolution") if (size := getattr(options, key)) is not None}
     if os.path.lexists(name) or not re.fullmatch(r"[\w-]+\.(?!safetensors$)\w+", name):
@@ -90,7 +90,7 @@ def _model(name: str, options: Options) -> tuple[PVCNN, bool]:
     return create_model(name, **sizes), True
 
 
-def _input(model: PVCNN, data: list[Path], options: Options) -> tuple[Tensor, ...]:
+def _input(model: Network, data: list[Path], options: Options) -> tuple[Tensor, ...]:
     preparation = model.task.preparation if model.task else Preparation(BLOCK_M, ())
     with tempfile.TemporaryDirectory() as folder:
         if data:

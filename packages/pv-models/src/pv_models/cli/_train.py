@@ -21,7 +21,7 @@ from pv_models.devices import Placement, repeatable
 from pv_models.inference import optimize
 from pv_models.labelling import label_blocks
 from pv_models.metrics import count_pairs, score
-from pv_models.pvcnn import PVCNN
+from pv_models.networks.base import Network
 from pv_models.registry import create_model
 from pv_models.task import Task
 
@@ -150,7 +150,7 @@ def _choose_task(files: list[Path], name: str, options: Options, screen: Screen)
 
 
 def _fit(
-    model: PVCNN, blocks: TrainingSet, options: Options, placement: Placement, screen: Screen, started: float
+    model: Network, blocks: TrainingSet, options: Options, placement: Placement, screen: Screen, started: float
 ) -> int:
     first = shown = 0.0
 
@@ -172,7 +172,7 @@ def _fit(
         return fit(model, blocks, options.seed, progress, placement)
 
 
-def _validate(model: PVCNN, task: Task, blocks: TrainingSet, placement: Placement) -> Report:
+def _validate(model: Network, task: Task, blocks: TrainingSet, placement: Placement) -> Report:
     pairs = label_blocks(optimize(model, graphs=False), task, blocks.validation(), placement)
     moves = [count_pairs(block.codes[block.core], predicted) for block, predicted in pairs]
     return score(np.sum(moves, 0), task.classes)

@@ -1,13 +1,14 @@
 """Weights followed by batch norm and an activation, which `optimize` folds into one step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import pv_ops
+from pv_models.layers.pieces import piece_rows, runs
 
 
 def cast_like(feat: Tensor, weight: Tensor) -> Tensor:
@@ -123,6 +124,44 @@ class Dense(Affine):
             weight, bias = weight[: len(weight) - cloud.shape[1]], cloud_bias(cloud, weight, bias)
         out = pv_ops.linear(feats, weight, bias, group=batch, slope=slope, precision=self.precision, check=check)
         return self.finish(out)
+
+
+class MLP(nn.Module):
+    """`Dense` layers of the given widths, one after another."""
+
+    def __init__(self, in_channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.out_channels = (in_channels, *widths)[-1]
+        for number, layer in enumerate(map(Dense, (in_channels, *widths), widths)):
+            self.add_module(str(number), layer)
+
+    def __iter__(self) -> Iterator[Dense]:
+        return iter(self._modules.values())  # type: ignore[arg-type]
+
+    def __getitem__(self, number: int) -> Dense:
+        return list(self)[number]
+
+    @property
+    def folded(self) -> bool:
+        """Whether `optimize` has been here, so that rows may be given in pieces."""
+        return all(isinstance(layer, Dense) and layer.norm is None for layer in self)
+
+    def forward(self, feat: Tensor) -> Tensor:
+        for layer in self:
+            feat = layer(feat)
+        return feat
+
+    def pooled(self, feat: Tensor, offsets: Tensor) -> Tensor:
+        """(B, Cout): the maximum of the output over each run of rows."""
+        piece = piece_rows(feat, 2 * self.out_channels)
+        if not self.folded or len(feat) <= piece:
+            return pv_ops.segment_max(self(feat), offsets, check=False)
+        return torch.cat(
+            [
+                pv_ops.segment_max(self(feat[rows]), offsets[some.start : some.stop + 1] - rows.start, check=False)
+                for some, rows in runs(offsets.tolist(), piece)
+            ]
+        )
 
 
 def cloud_bias(cloud: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
