@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from pv_models.networks import pointnet, pvcnn
+from pv_models.networks import frustum, pointnet, pointnet2, pvcnn, pvcnn2
 from pv_models.networks.base import Network
 from pv_models.networks.config import Config
 
@@ -22,6 +22,11 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "pvcnn": Family(pvcnn.PVCNN, pvcnn.PRESETS),
+    "pvcnn2": Family(pvcnn2.PVCNN2, pvcnn2.PRESETS),
+    "frustum-pvcnn": Family(frustum.FrustumPVCNN, {"kitti": frustum.PVCNN_EFFICIENT}),
+    "frustum-pointnet": Family(frustum.FrustumPointNet, {"kitti": frustum.POINTNET}),
+    "frustum-pointnet2": Family(frustum.FrustumPointNet2, {"kitti": frustum.POINTNET2}),
+    "pointnet2": Family(pointnet2.PointNet2, pointnet2.PRESETS),
     "pointnet": Family(pointnet.PointNet, pointnet.PRESETS),
 }
 

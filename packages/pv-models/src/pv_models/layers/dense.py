@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import pv_ops
-from pv_models.layers.pieces import piece_rows, runs
+from pv_models.layers.pieces import piece_rows, pool_in_pieces
 
 
 def cast_like(feat: Tensor, weight: Tensor) -> Tensor:
@@ -108,22 +108,36 @@ class Dense(Affine):
         *,
         alone: bool = False,
         check: bool = True,
+        count: Tensor | None = None,
+        rows: int | None = None,
     ) -> Tensor:
         """Map feat (N, C), or several that act as if joined along the channels.
 
         cloud (B, C) supplies the last input channels, the same for all points of a cloud in batch (N,).
         It becomes a bias per cloud, and is never repeated for each point. While it is not yet known,
         `alone` gives feat's share of the product, to which `cloud_bias` and the activation remain to be applied.
-        `check=False` skips the range check of batch.
+        `check=False` skips the range check of batch. count (N,) and its sum, `rows`, are as in `RowNorm`.
         """
         weight, bias, slope = self.operands()
-        feats = [cast_like(part, weight) for part in ([feat] if isinstance(feat, Tensor) else feat)]
+        feats = [feat] if isinstance(feat, Tensor) else feat
         if alone:
-            return pv_ops.linear(feats, weight[: sum(part.shape[1] for part in feats)], precision=self.precision)
+            return self.product(feats, weight[: sum(part.shape[1] for part in feats)])
         if cloud is not None:
             weight, bias = weight[: len(weight) - cloud.shape[1]], cloud_bias(cloud, weight, bias)
-        out = pv_ops.linear(feats, weight, bias, group=batch, slope=slope, precision=self.precision, check=check)
-        return self.finish(out)
+        return self.finish(self.product(feats, weight, bias, batch, slope, check), count, rows)
+
+    def product(
+        self,
+        feat: Tensor | Sequence[Tensor],
+        weight: Tensor,
+        bias: Tensor | None = None,
+        group: Tensor | None = None,
+        slope: float = 1.0,
+        check: bool = False,
+    ) -> Tensor:
+        """`pv_ops.linear` in this layer's dtype and precision, for some rows of the weight from `operands`."""
+        feats = [cast_like(part, weight) for part in ([feat] if isinstance(feat, Tensor) else feat)]
+        return pv_ops.linear(feats, weight, bias, group=group, slope=slope, precision=self.precision, check=check)
 
 
 class MLP(nn.Module):
@@ -153,15 +167,11 @@ class MLP(nn.Module):
 
     def pooled(self, feat: Tensor, offsets: Tensor) -> Tensor:
         """(B, Cout): the maximum of the output over each run of rows."""
-        piece = piece_rows(feat, 2 * self.out_channels)
-        if not self.folded or len(feat) <= piece:
-            return pv_ops.segment_max(self(feat), offsets, check=False)
-        return torch.cat(
-            [
-                pv_ops.segment_max(self(feat[rows]), offsets[some.start : some.stop + 1] - rows.start, check=False)
-                for some, rows in runs(offsets.tolist(), piece)
-            ]
-        )
+        return pool_in_pieces(lambda rows: self(feat[rows]), offsets, len(feat), self.piece(feat))
+
+    def piece(self, like: Tensor) -> int | None:
+        """How many rows to give it at a time, on the device of `like`. None for all."""
+        return piece_rows(like, 4 * self.out_channels) if self.folded else None
 
 
 def cloud_bias(cloud: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """Cut work into pieces whose intermediate results stay in the cache."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import torch
 from torch import Tensor
+
+import pv_ops
 
 PIECE_FLOATS, GPU_PIECE_FLOATS = 3 * 2**20, 2**28  # what the wide layers hold at once in an optimized network
 
@@ -20,3 +23,15 @@ def runs(offsets: list[int], size: int) -> Iterator[tuple[slice, slice]]:
         last = max(bisect_right(offsets, offsets[first] + size) - 1, first + 1)
         yield slice(first, last), slice(offsets[first], offsets[last])
         first = last
+
+
+def pool_in_pieces(describe: Callable[[slice], Tensor], offsets: Tensor, rows: int, piece: int | None) -> Tensor:
+    """The maximum of describe(some rows) over each segment, taking about `piece` rows at a time, or else all."""
+    if piece is None or rows <= piece:
+        return pv_ops.segment_max(describe(slice(0, rows)), offsets, check=False)
+    return torch.cat(
+        [
+            pv_ops.segment_max(describe(part), offsets[some.start : some.stop + 1] - part.start, check=False)
+            for some, part in runs(offsets.tolist(), piece)
+        ]
+    )

@@ -1,11 +1,9 @@
 """Configs: frozen dataclasses of plain values, which describe a network wholly and are saved with it."""
 
-from dataclasses import dataclass, is_dataclass, replace
-from typing import Annotated, Any, Self, get_args, get_origin, get_type_hints
+from dataclasses import dataclass
+from typing import Self
 
-# Sizes that the multipliers of `create_model` act on, wherever they stand in a config or in its parts.
-Width = Annotated[int, "width"]
-Resolution = Annotated[int, "resolution"]
+from pv_models.sizes import Resolution, Width, scale
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +17,7 @@ class Config:
             raise ValueError("num_classes must be positive, and in_channels and categories not negative")
 
     def scaled(self, width: float, resolution: float) -> Self:
-        return _scale(self, type(self), {Width: width, Resolution: resolution})
+        return scale(self, type(self), {Width: width, Resolution: resolution})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,16 +29,3 @@ class HeadConfig(Config):
         super().__post_init__()
         if not 0 < len(self.head) == len(self.dropout):
             raise ValueError(f"head {self.head} needs at least one layer, and a rate in dropout for each")
-
-
-def _scale(value: Any, hint: Any, factors: dict[Any, float]) -> Any:
-    if hint in factors:
-        return max(int(factors[hint] * value), 1)
-    if is_dataclass(value) and not isinstance(value, type):
-        hints = get_type_hints(type(value), include_extras=True)
-        return replace(value, **{name: _scale(getattr(value, name), hints[name], factors) for name in hints})
-    if get_origin(hint) is tuple:
-        parts = get_args(hint)
-        parts = parts[:1] * len(value) if parts[-1] is ... else parts
-        return tuple(_scale(item, part, factors) for item, part in zip(value, parts, strict=True))
-    return value

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from pv_models.layers import MLP, Geometry, TNet
-from pv_models.networks.config import Width
 from pv_models.networks.pooled import Pooled, PooledConfig
+from pv_models.sizes import Width
 
 
 @dataclass(frozen=True, kw_only=True)

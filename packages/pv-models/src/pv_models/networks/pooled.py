@@ -12,7 +12,8 @@ from pv_models.layers.dense import MLP, cloud_bias
 from pv_models.layers.geometry import Geometry
 from pv_models.layers.pieces import piece_rows, runs
 from pv_models.networks.base import Segmenter
-from pv_models.networks.config import HeadConfig, Width
+from pv_models.networks.config import HeadConfig
+from pv_models.sizes import Width
 
 if TYPE_CHECKING:
     from pv_models.graphs import Graphs

@@ -1,23 +1,36 @@
 """PVCNN for labelling points (Liu, Tang, Lin and Han, 2019)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from torch import Tensor, nn
 
 from pv_models.layers import Geometry, PVConv
 from pv_models.layers.pvconv import Devoxelize
-from pv_models.networks.config import Resolution, Width
 from pv_models.networks.pooled import Pooled, PooledConfig
+from pv_models.sizes import Resolution, Width
+
+Convs = tuple[tuple[Width, Resolution], ...]  # some PVConv layers in a row
 
 
 @dataclass(frozen=True, kw_only=True)
-class PVCNNConfig(PooledConfig):
-    convs: tuple[tuple[Width, Resolution], ...]  # the PVConv layers, before `point`
+class VoxelOptions:
+    """The keywords of `PVConv`."""
+
     se: bool = False
     normalize: bool = True
     depth: int = 2
     kernel_size: int = 3
     devoxelize: Devoxelize = "trilinear"
+
+    def pvconvs(self, in_channels: int, convs: Convs) -> nn.ModuleList:
+        options = {field.name: getattr(self, field.name) for field in fields(VoxelOptions)}
+        widths = in_channels, *(channels for channels, _ in convs)
+        return nn.ModuleList(PVConv(before, *sizes, **options) for before, sizes in zip(widths, convs, strict=False))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PVCNNConfig(PooledConfig, VoxelOptions):
+    convs: Convs  # before `point`
 
 
 PRESETS = {
@@ -62,21 +75,8 @@ class PVCNN(Pooled[PVCNNConfig]):
         super().__init__(c := config)
         if not c.convs:
             raise ValueError("convs needs at least one layer; without any, the network is a PointNet")
-        widths = [3 + c.in_channels, *(channels for channels, _ in c.convs)]
-        self.convs = nn.ModuleList(
-            PVConv(
-                before,
-                channels,
-                r,
-                se=c.se,
-                normalize=c.normalize,
-                depth=c.depth,
-                kernel_size=c.kernel_size,
-                devoxelize=c.devoxelize,
-            )
-            for before, (channels, r) in zip(widths, c.convs, strict=False)
-        )
-        self.add_trunk(widths[1:])
+        self.convs = c.pvconvs(3 + c.in_channels, c.convs)
+        self.add_trunk([channels for channels, _ in c.convs])
 
     def local(self, geometry: Geometry, feat: Tensor) -> tuple[list[Tensor], Tensor]:
         return [feat := conv(geometry.pos, feat, geometry=geometry) for conv in self.convs], feat
