@@ -7,16 +7,16 @@ from pv_models import create_model, optimize
 from pv_models.profiling import calibrating
 
 from .harness import once, pick
-from .inputs import CLOUDS, POINTS, calibrated_twins, real_batch
-from .plain import channels_first
+from .inputs import calibrated_twins, published_batch, real_batch
+from .plain import PLAIN, channels_first, flat
 
-PUBLISHED = [f"pvcnn.{preset}" for preset in POINTS]  # the models that have a plain twin, and targets against it
+PUBLISHED = ["pvcnn.s3dis", "pvcnn.shapenet"]  # the models that every group measures, and holds to its targets
 WIDTHS = pick([1.0, 0.5, 0.25], [0.125])
 
 
 def standard_shape(name):
     """Clouds, and points in each."""
-    return pick((CLOUDS, POINTS.get(_preset(name), 4096)), (2, 512))
+    return pick(published_batch(name), (2, 512))
 
 
 def describe(name, width, shape=None):
@@ -29,7 +29,7 @@ def networks(name, width, resolution=1.0):
 
 
 def arguments(model, name, shape=None):
-    return real_batch(model, _preset(name), *shape or standard_shape(name))
+    return real_batch(model, name, *shape or standard_shape(name))
 
 
 def plain_arguments(pos, feat, batch, *category):
@@ -65,20 +65,15 @@ def first_step(network, *args):
     return logits, nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
 
 
-def flat(logits):
-    """Plain's (B, C, N) as our (B * N, C)."""
-    return logits.mT.flatten(0, 1) if logits.dim() == 3 else logits
-
-
-def _preset(name):
-    return name.partition(".")[2]
+def has_twin(name):
+    return name.partition(".")[0] in PLAIN and not name.endswith(".scan")
 
 
 def _networks(name, width, resolution):
-    if name in PUBLISHED:
-        return calibrated_twins(_preset(name), width, resolution)
+    if has_twin(name):
+        return calibrated_twins(name, width, resolution, pick((), (4, 512)))
     torch.manual_seed(0)
     model = create_model(name, width=width, resolution=resolution).eval()
     with calibrating(model):
-        model(*arguments(model, name, (CLOUDS, None)))
+        model(*real_batch(model, name))
     return model, None

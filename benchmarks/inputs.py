@@ -5,22 +5,24 @@ Where `data` is None, generated surfaces that fill as many voxels stand in for t
 
 import os
 import tarfile
+import tempfile
 from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from pv_data.synthetic import generate_points
 from pv_models import create_model
-from pv_models.authors import convert
 from pv_models.profiling import calibrating
 
-from .plain import PlainPVCNN, unsettle
+from .plain import PLAIN, unsettle
 
 CLOUDS = 8
-POINTS = {"s3dis": 4096, "shapenet": 2048}  # of each cloud, as published
+# The batches that the paper times, as clouds and points in each: by name, or else by task.
+BATCHES = {"shapenet": (8, 2048), "kitti": (32, 1024), "pvcnn2.s3dis": (4, 8192), "pointcnn.s3dis": (16, 2048)}
 CAR, CAR_FOLDER = 3, "02958343"  # ShapeNet Part's category, and its synset
 
 
@@ -104,31 +106,87 @@ def real_cars(data, clouds, points):
     return torch.from_numpy(np.concatenate([np.resize(car, (points, 3)) for car in cars])).float()
 
 
-def real_batch(model, preset, clouds=CLOUDS, points=None):
-    """The arguments of a call to the model: cars for "shapenet", else lidar blocks, with random features."""
-    points = points or POINTS.get(preset, 4096)
-    pos = (real_cars if preset == "shapenet" else real_blocks)(data_folder(), clouds, points)
+@cache
+def _frustums(data):
+    """Each object in the sample's frames: its category, and points (4096, 4) drawn from its frustum."""
+    from pv_data.datasets.kitti.download import Download
+    from pv_data.datasets.kitti.frustums import cut_frustums
+
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, PV3D_CACHE=folder):
+        download = Download(unpack(data, "kitti_object", Path(folder, "kitti")))
+        found = cut_frustums(download, download.labels(download.frames()), labelled=True)
+        random = np.random.default_rng(0)
+        return [(int(kind), found.draw(i, 4096, random).points) for i, kind in enumerate(found.objects["type"])]
+
+
+def _generated_frustum(seed):
+    """The near side of a car, before a wedge of ground, with as many distinct points as a frustum at 20 m has."""
+    random = np.random.default_rng(seed)
+    car = 2 * _generated_car(seed)[:500]
+    ground = random.uniform([-0.1, 0.05, 1], [0.1, 0.05, 1], (150, 3)) * random.uniform(18, 45, (150, 1))
+    xyz = np.concatenate([car[car[:, 2] < 0] + [0, 0.5, 20], ground])
+    return 0, random.choice(np.c_[xyz, random.random(len(xyz))], 4096)
+
+
+def real_frustums(data, clouds, points):
+    """pos, reflectance and category of the frustums of KITTI's objects, drawn with replacement as published."""
+    category, drawn = zip(
+        *(islice(cycle(_frustums(data)), clouds) if data else map(_generated_frustum, range(clouds))), strict=True
+    )
+    table = torch.from_numpy(np.concatenate([np.resize(rows, (points, 4)) for rows in drawn])).float()
+    return table[:, :3].contiguous(), table[:, 3:].contiguous(), torch.tensor(category)
+
+
+def unpack(data, name, folder):
+    """The folder, with one of the sample archives in it."""
+    with tarfile.open(data / name / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def task_of(name):
+    return name.partition(".")[2].partition("_")[0]
+
+
+def published_batch(name):
+    return BATCHES.get(name) or BATCHES.get(task_of(name), (CLOUDS, 4096))
+
+
+def real_batch(model, name, clouds=None, points=None):
+    """The arguments of a call to the model: frustums for KITTI; else cars or lidar blocks, with random features."""
+    clouds, points = (size or default for size, default in zip((clouds, points), published_batch(name), strict=True))
+    batch = torch.arange(clouds * points) // points
+    if task_of(name) == "kitti":
+        pos, feat, category = real_frustums(data_folder(), clouds, points)
+        return pos, feat, batch, category
+    pos = (real_cars if task_of(name) == "shapenet" else real_blocks)(data_folder(), clouds, points)
     feat = torch.rand(len(pos), model.config.in_channels, generator=torch.Generator().manual_seed(0))
-    category = (torch.full((clouds,), CAR),) if getattr(model.config, "categories", 0) else ()
-    return pos, feat, torch.arange(len(pos)) // points, *category
+    category = (torch.full((clouds,), CAR),) if model.config.categories else ()
+    return pos, feat, batch, *category
 
 
-def twins(preset, width, resolution=1.0):
+def twins(name, width, resolution=1.0):
     """Our network and the plain one, in eval mode, with the same random weights and uneven statistics. For tests."""
-    return _with_ours(unsettle(PlainPVCNN(preset, width, resolution)).eval(), preset, width, resolution)
+    family, preset = name.split(".")
+    return _with_ours(unsettle(PLAIN[family](preset, width, resolution)).eval(), name, width, resolution)
 
 
-def calibrated_twins(preset, width, resolution=1.0):
+def calibrated_twins(name, width, resolution=1.0, shape=()):
     """The same, with the statistics of a real batch. For timing, which depends on how many activations are zero."""
-    args = real_batch(create_model(f"pvcnn.{preset}", width=width), preset)
+    family, preset = name.split(".")
+    args = real_batch(create_model(name, width=width), name, *shape)
     torch.manual_seed(0)
-    plain = PlainPVCNN(preset, width, resolution).eval()
+    plain = PLAIN[family](preset, width, resolution).eval()
     with calibrating(plain):
         plain.flat(*args)
-    return _with_ours(plain, preset, width, resolution)
+        if task_of(name) == "kitti":  # random weights may mask nothing, which would leave the box networks no work
+            logits = plain.flat(*args)[0]
+            plain.inst_seg_net.classifier[-1].bias[0] += (logits[:, 1] - logits[:, 0]).mean()
+            plain.flat(*args)
+    return _with_ours(plain, name, width, resolution)
 
 
-def _with_ours(plain, preset, width, resolution=1.0):
-    model = create_model(f"pvcnn.{preset}", width=width, resolution=resolution).eval()
-    model.load_state_dict(convert(plain.state_dict(), model))
+def _with_ours(plain, name, width, resolution=1.0):
+    model = create_model(name, width=width, resolution=resolution).eval()
+    model.load_state_dict(plain.convert(plain.state_dict(), model))
     return model, plain

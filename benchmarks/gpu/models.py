@@ -9,9 +9,10 @@ import pv_ops
 from pv_models import optimize
 from pv_models.profiling.memory import idle_bytes, peak_bytes
 
-from ..contenders import PUBLISHED, arguments, describe, first_step, flat, networks, plain_arguments, training_step
+from ..contenders import PUBLISHED, arguments, describe, first_step, networks, plain_arguments, training_step
 from ..harness import Figure, Target, check_close, pick
-from ..inputs import CLOUDS, POINTS
+from ..inputs import CLOUDS, published_batch
+from ..plain import flat
 from . import device
 from .device import DEVICE
 from .race import KERNELS, REFERENCES, TOLERANCE, Race, Side, agrees, cudnn_benchmark, inside, side
@@ -24,7 +25,7 @@ TRAINING_CLOUDS = 32  # as published; latency was measured on CLOUDS
 def cases(batches, precisions):
     """A rehearsal takes one of them: a cloud of S3DIS in float32, or else two of ShapeNet."""
     found = [
-        (name, width, (clouds, POINTS[name.partition(".")[2]]), precision)
+        (name, width, (clouds, published_batch(name)[1]), precision)
         for precision in precisions
         for clouds in batches
         for name in PUBLISHED

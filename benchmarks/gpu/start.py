@@ -7,8 +7,9 @@ from subprocess import CalledProcessError
 
 import torch
 
-from ..contenders import PUBLISHED, describe, flat, standard_shape
+from ..contenders import PUBLISHED, describe, standard_shape
 from ..harness import Figure, fresh, pick
+from ..plain import flat
 from . import device
 from .first_call import first_call
 from .models import WIDTHS, on_device

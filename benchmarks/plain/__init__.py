@@ -4,12 +4,20 @@ Dense channels-first tensors, stock layers, a tiled global feature. They compute
 Those that PVCNN's authors released name their parameters as their checkpoints do.
 """
 
-from .layers import PlainPVConv, channels_first, unsettle
-from .pvcnn import PlainPVCNN
+from functools import partial
 
-__all__ = ["PLAIN", "PlainPVCNN", "PlainPVConv", "channels_first", "unsettle"]
+from .frustum import PlainFrustum
+from .layers import PlainPVConv, channels_first, flat, unsettle
+from .pointnet import PlainPointNet, PlainPointNet2
+from .pvcnn import PlainPVCNN, PlainPVCNN2
+
+__all__ = ["PLAIN", "PlainPVConv", "channels_first", "flat", "unsettle"]
 
 # By family. Each is built from the preset's name, the width and the resolution.
 PLAIN = {
     "pvcnn": PlainPVCNN,
+    "pvcnn2": PlainPVCNN2,
+    "pointnet": PlainPointNet,
+    "pointnet2": PlainPointNet2,
+    **{f"frustum-{family}": partial(PlainFrustum, family) for family in ("pointnet", "pointnet2", "pvcnn")},
 }

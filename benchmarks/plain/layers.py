@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -10,7 +12,7 @@ class Plain(nn.Module):
 
     def flat(self, pos, feat, batch, category=None):
         """The same, called like our networks, on clouds of equal size."""
-        return self(channels_first(torch.cat([pos, feat], 1), int(batch[-1]) + 1), category).mT.flatten(0, 1)
+        return flat(self(channels_first(torch.cat([pos, feat], 1), int(batch[-1]) + 1), category))
 
     def convert(self, state, model):
         """Tensors named and shaped as in this network's state, as `model` names and shapes them."""
@@ -18,9 +20,12 @@ class Plain(nn.Module):
 
 
 class SharedMLP(nn.Module):
-    def __init__(self, before, after):
+    def __init__(self, before, *widths, dims=1):
         super().__init__()
-        self.layers = nn.Sequential(nn.Conv1d(before, after, 1), nn.BatchNorm1d(after), nn.ReLU(True))
+        conv, norm = (nn.Conv1d, nn.BatchNorm1d) if dims == 1 else (nn.Conv2d, nn.BatchNorm2d)
+        self.layers = nn.Sequential()
+        for a, b in pairwise([before, *widths]):
+            self.layers += nn.Sequential(conv(a, b, 1), norm(b), nn.ReLU(True))
 
     def forward(self, feat, pos=None):
         return self.layers(feat)
@@ -84,6 +89,31 @@ class PlainPVConv(nn.Module):
         return out + self.point_features(feat)
 
 
+def fully_connected(before, after):
+    return nn.Sequential(nn.Linear(before, after), nn.BatchNorm1d(after), nn.ReLU(True))
+
+
+def chain(layer, before, widths, width=1.0):
+    return nn.Sequential(*(layer(a, b) for a, b in pairwise([before, *(int(width * size) for size in widths)])))
+
+
+def classifier(before, steps, classes, width):
+    """A step below 1 is a rate of dropout, and any other a width."""
+    layers = nn.Sequential()
+    for step in steps:
+        layers.append(nn.Dropout(step) if step < 1 else SharedMLP(before, before := int(width * step)))
+    return layers.append(nn.Conv1d(before, classes, 1))
+
+
+def one_hot(category, count, like):
+    return F.one_hot(category, count).to(like)
+
+
+def tile(cloud, like):
+    """cloud (B, C), for each point of `like`."""
+    return cloud[:, :, None].expand(-1, -1, like.shape[2])
+
+
 def unsettle(model):
     """Give every batch norm uneven parameters and statistics, as training would."""
     with torch.no_grad():
@@ -99,3 +129,10 @@ def unsettle(model):
 def channels_first(flat, clouds):
     """(B * N, C) as (B, C, N)."""
     return flat.unflatten(0, (clouds, -1)).mT.contiguous()
+
+
+def flat(out):
+    """Logits (B, C, N) as (B * N, C), also at the start of a frustum network's tuple. Ours stay as they are."""
+    if isinstance(out, tuple):
+        return flat(out[0]), *out[1:]
+    return out.mT.flatten(0, 1) if out.dim() == 3 else out

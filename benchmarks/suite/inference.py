@@ -8,8 +8,9 @@ import torch
 from pv_models import optimize
 
 from .. import peers
-from ..contenders import PUBLISHED, WIDTHS, arguments, describe, flat, networks, plain_arguments, standard_shape
+from ..contenders import PUBLISHED, WIDTHS, arguments, describe, networks, plain_arguments, standard_shape
 from ..harness import QUICK, Figure, Group, Target, alternate, check_close, once, pick
+from ..plain import flat
 
 PEERS = {"pointcloud": "torch-pointcloud", "compile": "torch.compile", "onnx": "ONNX Runtime"}
 ODD = pick((3, 1237), (3, 101))

@@ -14,9 +14,10 @@ from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs, score
 from pv_ops.conv._tile import PAIRS
 
-from ..contenders import PUBLISHED, WIDTHS, describe, flat, sides
+from ..contenders import PUBLISHED, WIDTHS, describe, sides
 from ..harness import Figure, Group, Target, alternate, check_close, pick
 from ..inputs import data_folder
+from ..plain import flat
 
 PRECISIONS = "float32", "bfloat16"
 

@@ -86,7 +86,7 @@ class MakesFolder:
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize("preset", ["s3dis", "shapenet"])
 def test_authors_checkpoints_load_and_run_no_code(tmp_path, monkeypatch, preset, zipped):
-    _, plain = twins(preset, 0.25, 0.5)
+    _, plain = twins(f"pvcnn.{preset}", 0.25, 0.5)
     config = type("Config", (dict,), {"__module__": "their_config"})
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "their_config", types.SimpleNamespace(Config=config, __name__="their_config"))
@@ -108,7 +108,7 @@ def test_authors_checkpoints_load_and_run_no_code(tmp_path, monkeypatch, preset,
 
 
 def test_authors_older_names(tmp_path):
-    model, plain = twins("s3dis", 0.125)
+    model, plain = twins("pvcnn.s3dis", 0.125)
     state = plain.state_dict()
     for new, old in ("0.0", "0"), ("0.1", "1"), ("1.0", "3"), ("1.1", "4"):
         state = {k.replace(f"cloud_features.{new}.", f"cloud_features.{old}."): v for k, v in state.items()}

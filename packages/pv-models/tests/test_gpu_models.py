@@ -60,7 +60,7 @@ def _small_buckets(monkeypatch):
 @each_preset
 def test_inference_equals_plain(gpu, kernels, preset, monkeypatch):
     monkeypatch.setattr(pvconv, "DENSE_RESOLUTION", 4)
-    model, plain = twins(preset, 0.125, 0.25)
+    model, plain = twins(f"pvcnn.{preset}", 0.125, 0.25)
     args = inputs(model, [37])
     want, args = plain.flat(*args), moved(args, gpu)
     assert_near(model.to(gpu)(*args), want)
@@ -74,7 +74,7 @@ def test_inference_equals_plain(gpu, kernels, preset, monkeypatch):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_full_size_inference_equals_plain_and_repeats(gpu, kernels, preset, precision):
     torch.use_deterministic_algorithms(False)
-    model, plain = (network.to(gpu) for network in twins(preset, 1.0))
+    model, plain = (network.to(gpu) for network in twins(f"pvcnn.{preset}", 1.0))
     args = moved(inputs(model, [3000] * 4), gpu)
     with torch.no_grad():
         want = plain.flat(*args).cpu()
@@ -97,7 +97,7 @@ def gradients(model, run, args, up):
 @pytest.mark.parametrize(("preset", "deterministic"), [("s3dis", True), ("shapenet", False)])
 def test_training_equals_plain(gpu, kernels, preset, deterministic):
     torch.use_deterministic_algorithms(deterministic)
-    model, plain = twins(preset, 0.125, 0.125)
+    model, plain = twins(f"pvcnn.{preset}", 0.125, 0.125)
     pos, feat, *rest = args = inputs(model, [40] * 4)
     up = torch.randn(160, model.config.num_classes)
     want = convert(gradients(plain.double(), plain.flat, (pos.double(), feat.double(), *rest), up), model)

@@ -5,12 +5,6 @@ import torch.nn.functional as F
 from benchmarks.inputs import real_blocks, twins
 from benchmarks.plain import unsettle
 from pv_models import create_model, optimize
-from pv_models.authors import convert
-
-PUBLISHED = {
-    "pvcnn.shapenet": {1: 4_200_434, 0.5: 1_058_578, 0.25: 268_898, 0.125: 69_370},
-    "pvcnn.s3dis": {1: 2_572_493, 0.5: 650_349, 0.25: 166_205, 0.125: 43_365},
-}
 
 
 def inputs(model, pos, clouds=1):
@@ -23,16 +17,10 @@ def assert_near(got, want, tolerance):
     torch.testing.assert_close(got, want, rtol=0, atol=tolerance * want.abs().max().item())
 
 
-@pytest.mark.parametrize("name", PUBLISHED)
-def test_published_parameter_counts(name):
-    for width, count in PUBLISHED[name].items():
-        assert sum(p.numel() for p in create_model(name, width=width, resolution=0.5).parameters()) == count
-
-
 @pytest.mark.parametrize("preset", ["s3dis", "shapenet"])
 @pytest.mark.parametrize(("width", "resolution"), [(1, 1), (0.3, 0.75)])
 def test_logits_equal_plain(preset, width, resolution):
-    model, plain = twins(preset, width, resolution)
+    model, plain = twins(f"pvcnn.{preset}", width, resolution)
     pos = F.normalize(torch.randn(1000, 3)) * torch.rand(1000, 1).mul(2).clamp(max=1)
     pos[:6] = torch.cat([torch.eye(3), -torch.eye(3)]) * 1.1  # on the faces of the grid
     args = inputs(model, pos, 2)
@@ -44,50 +32,9 @@ def test_logits_equal_plain(preset, width, resolution):
 
 @pytest.mark.parametrize("preset", ["s3dis", "shapenet"])
 def test_logits_equal_plain_on_real_blocks(real_data, preset):
-    model, plain = twins(preset, 0.25)
+    model, plain = twins(f"pvcnn.{preset}", 0.25)
     args = inputs(model, real_blocks(real_data, 4, 4096), 4)
     assert_near(optimize(model)(*args), plain.flat(*args), 1e-4)
-
-
-@pytest.mark.parametrize("preset", ["s3dis", "shapenet"])
-def test_training_equals_plain(preset):
-    model, plain = (network.double().train() for network in twins(preset, 0.125, 0.5))
-    args, up = inputs(model, torch.randn(600, 3).double() / 3, 3), torch.randn(600, model.config.num_classes)
-    for network, run in (model, model), (plain, plain.flat):
-        for layer in network.modules():
-            if isinstance(layer, torch.nn.Dropout):
-                layer.eval()
-        (run(*args) * up).sum().backward()
-    want = convert(plain.state_dict() | {k: v.grad for k, v in plain.named_parameters()}, model)
-    got = model.state_dict() | {k: v.grad for k, v in model.named_parameters()}
-    torch.testing.assert_close(dict(got), want, rtol=1e-7, atol=1e-8)
-
-
-@pytest.mark.parametrize("name", [*PUBLISHED, "pvcnn.scan"])
-def test_loss_falls(name):
-    model = create_model(name, width=0.25, resolution=0.5, num_classes=2)
-    args = inputs(model, torch.randn(1000, 3) / 3, 2)
-    optimizer, losses = torch.optim.Adam(model.parameters(), 1e-2), []
-    for _ in range(20):
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(*args), (args[0][:, 2] > 0).long())
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    assert losses[-1] < losses[0] / 2
-
-
-@pytest.mark.parametrize("name", [*PUBLISHED, "pvcnn.scan"])
-@pytest.mark.parametrize("extent", [[0, 0, 0], [1, 0, 0], [1, 1, 0]])
-@pytest.mark.parametrize("size", [0, 1, 100])
-def test_degenerate_clouds_stay_finite(name, extent, size):
-    model = create_model(name, width=0.125, resolution=0.25)
-    args = inputs(model, 5 + torch.rand(size, 3) * torch.tensor(extent))
-    model(*args).square().sum().backward()
-    logits = optimize(model)(*args)
-    assert logits.shape == (size, model.config.num_classes)
-    grads = [p.grad for p in model.parameters() if size]
-    assert all(tensor.isfinite().all() for tensor in [logits, *model.buffers(), *grads])
 
 
 def test_optimize_leaves_the_original_and_is_for_inference_only():
@@ -128,7 +75,7 @@ def test_bad_arguments():
             model(pos, pos, category=category)
 
 
-@pytest.mark.parametrize("name", [*PUBLISHED, "pvcnn.scan"])
+@pytest.mark.parametrize("name", ["pvcnn.s3dis", "pvcnn.shapenet", "pvcnn.scan"])
 @pytest.mark.parametrize("changes", [{}, {"point": ()}])
 def test_an_optimized_network_gives_the_same_in_pieces(name, changes, monkeypatch):
     model = unsettle(create_model(name, width=0.25, resolution=0.25, **changes)).eval()

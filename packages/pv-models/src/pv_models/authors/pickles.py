@@ -8,13 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch._utils import _rebuild_tensor_v2
-
-from pv_models.layers import Dense, PVConv
-from pv_models.layers.dense import Affine
-
-State = dict[str, Tensor]
 
 
 class _Inert(dict[Any, Any]):
@@ -43,7 +38,7 @@ class _Unpickler(pickle.Unpickler):
         return super().load()
 
 
-def read_state(path: Path) -> State:
+def read_state(path: Path) -> dict[str, Tensor]:
     """The tensors under "model", named as in the authors' current code."""
     restricted = SimpleNamespace(
         __name__="restricted",
@@ -63,53 +58,3 @@ def read_state(path: Path) -> State:
         flat = re.compile(r"(?<=^cloud_features\.)\d+")
         state = {flat.sub(lambda m: "{}.{}".format(*divmod(int(m[0]), 3)), k): v for k, v in state.items()}
     return state
-
-
-def convert(state: State, model: Any) -> State:
-    """The authors' tensors under our names and in our layout. Raises ValueError if they are another network's."""
-    left, names = dict(state), {module: name for name, module in model.named_modules()}
-    ours: State = {}
-
-    def take(key: str) -> Tensor:
-        if key not in left:
-            raise ValueError(f"it has no tensor {key}")
-        return left.pop(key)
-
-    def affine(layer: Any, linear: str, norm: str = "") -> None:
-        assert isinstance(layer, Affine)
-        weight = take(f"{linear}.weight")  # (out, in, ...)
-        weight = weight.flatten(1).T if isinstance(layer, Dense) else weight.flatten(2).permute(2, 1, 0)
-        ours[f"{names[layer]}.weight"], ours[f"{names[layer]}.bias"] = (
-            weight.contiguous(),
-            take(f"{linear}.bias"),
-        )
-        if layer.norm is not None:
-            ours.update({f"{names[layer.norm]}.{key}": take(f"{norm}.{key}") for key in layer.norm.state_dict()})
-
-    def block(layer: nn.Module, prefix: str) -> None:
-        if not isinstance(layer, PVConv):
-            return affine(layer, f"{prefix}layers.0", f"{prefix}layers.1")
-        for i, conv in enumerate(layer.voxel):
-            affine(conv, f"{prefix}voxel_layers.{3 * i}", f"{prefix}voxel_layers.{3 * i + 1}")
-        if layer.gate is not None:
-            gate = f"{prefix}voxel_layers.{3 * len(layer.voxel)}.fc"
-            ours.update({f"{names[layer.gate]}.{key}": take(f"{gate}.{key}") for key in layer.gate.state_dict()})
-        block(layer.point, f"{prefix}point_features.")
-
-    if isinstance(model, PVConv):
-        block(model, "")
-    else:
-        for i, layer in enumerate([*model.convs, *model.point]):
-            block(layer, f"point_features.{i}.")
-        for i, layer in enumerate(model.cloud):
-            affine(layer, f"cloud_features.{i}.0", f"cloud_features.{i}.1")
-        position = 0
-        for layer, rate in zip(model.head, model.config.dropout, strict=True):
-            block(layer, f"classifier.{position}.")
-            position += 2 if rate else 1
-        affine(model.logits, f"classifier.{position}")
-        # Their head reads the one-hot category first; ours reads it last, with the other per-cloud inputs.
-        ours["head.0.weight"] = ours["head.0.weight"].roll(-model.config.categories, 0)
-    if left:
-        raise ValueError(f"it has the extra tensor {next(iter(left))}")
-    return ours
