@@ -29,6 +29,11 @@ def find_scans(paths: Iterable[Path]) -> list[Path]:
     return list(scans.values())
 
 
+def holds_scans(folder: Path) -> bool:
+    with naming(folder):
+        return any(map(_is_scan, folder.iterdir()))
+
+
 @contextmanager
 def new_file(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
     """Yield a read-write file that appears at `path` only if the block succeeds.

@@ -1,6 +1,7 @@
 """Run a model over blocks and whole scans."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,7 +14,14 @@ from pv_models.task import Task
 BATCH_POINTS, BATCH_BLOCKS = 40_000, 16
 
 
-def collate(blocks: Sequence[Block], device: torch.device = CPU) -> tuple[Tensor, Tensor, Tensor]:
+class Points(Protocol):
+    @property
+    def pos(self) -> np.ndarray: ...
+    @property
+    def feat(self) -> np.ndarray: ...
+
+
+def collate(blocks: Sequence[Points], device: torch.device = CPU) -> tuple[Tensor, Tensor, Tensor]:
     """pos, feat and batch."""
     pos, feat = np.concatenate([b.pos for b in blocks]), np.concatenate([b.feat for b in blocks])
     pos, feat = np.ascontiguousarray(pos), np.ascontiguousarray(feat)

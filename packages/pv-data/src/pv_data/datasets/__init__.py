@@ -1,0 +1,1 @@
+"""Public data sets, read in the layouts that people download and prepared once into a cache."""

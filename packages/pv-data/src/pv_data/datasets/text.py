@@ -1,0 +1,62 @@
+"""Text files of data sets: tables of numbers, and the folders that hold them."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from pv_data.errors import PointDataError
+from pv_data.files import naming
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, with plain line ends and no byte-order mark. Other bytes become U+FFFD."""
+    with naming(path):
+        return path.read_text("utf-8-sig", "replace")
+
+
+def read_table(
+    path: Path, columns: int, *, delimiter: str | None = None, mend: Callable[[str], str] | None = None
+) -> np.ndarray:
+    """(rows, columns) float64, all finite. Blank lines are skipped, and an empty file has no rows.
+
+    Args:
+        delimiter: between the numbers; by default any white space.
+        mend: repairs a line. It is applied, to every line, only if the file cannot be read as it is.
+
+    Raises:
+        PointDataError: naming the first line that is wrong.
+    """
+    with naming(path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        if (table := _parse(file, columns, delimiter)) is not None:
+            return table
+    lines = read_text(path).split("\n")
+    if mend and (table := _parse(lines := list(map(mend, lines)), columns, delimiter)) is not None:
+        return table
+    low, high = 0, len(lines)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if _parse(lines[low:middle], columns, delimiter) is None else (middle, high)
+    wanted = f"{columns} finite numbers separated by {repr(delimiter) if delimiter else 'spaces'}"
+    raise PointDataError(
+        path, f"line {low + 1}: expected {wanted if columns > 1 else 'one finite number'}, not {lines[low][:80]!r}"
+    )
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, sorted, without hidden files and what macOS adds to archives. Nothing if it is no folder."""
+    with naming(folder):
+        paths = folder.iterdir() if folder.is_dir() else ()
+        return sorted(path for path in paths if not path.name.startswith((".", "__MACOSX")))
+
+
+def _parse(lines: Iterable[str], columns: int, delimiter: str | None) -> np.ndarray | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about an empty file
+            table = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    if not table.size:
+        return np.empty((0, columns))
+    return table if table.shape[1] == columns and np.isfinite(table).all() else None
