@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import BinaryIO
 from pv_data.errors import PointDataError
 
 SUFFIXES = (".las", ".laz")
+DRAFTS = ".pv3d-*.part"
 
 
 def find_scans(paths: Iterable[Path]) -> list[Path]:
@@ -45,7 +47,7 @@ def new_file(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
     if os.path.lexists(path) and not replace:
         raise PointDataError(path, "already exists")
     new_folders = [folder for folder in path.parents if not os.path.lexists(folder)]
-    draft = path.with_name(f".pv3d-{secrets.token_hex(8)}.part")
+    draft = path.with_name(DRAFTS.replace("*", secrets.token_hex(8)))
     try:
         with naming(path):
             if new_folders:
@@ -61,6 +63,14 @@ def new_file(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
         for folder in new_folders:
             with suppress(OSError):  # only an empty folder goes
                 folder.rmdir()
+
+
+def check_new_folder(folder: Path) -> None:
+    """Raise now if the folder holds anything but drafts or cannot be written, rather than after the work."""
+    with naming(folder):
+        if folder.exists() and (not folder.is_dir() or set(folder.iterdir()) - set(folder.glob(DRAFTS))):
+            raise PointDataError(folder, "already exists; choose a new folder")
+        tempfile.TemporaryFile(dir=next(p for p in (folder, *folder.absolute().parents) if p.exists())).close()
 
 
 @contextmanager

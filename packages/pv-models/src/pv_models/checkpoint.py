@@ -16,6 +16,7 @@ from pv_data.files import new_file
 from pv_models import authors
 from pv_models.networks.base import Network
 from pv_models.networks.config import Config
+from pv_models.origin import Origin, origin_of, set_origin
 from pv_models.registry import FAMILIES, create_model, family_of
 from pv_models.task import Task
 
@@ -37,6 +38,7 @@ class _Header(_Version):
     family: str
     config: Any  # of the family
     task: Task | None
+    origin: Origin | None = None
 
 
 def save_model(model: Network, path: str | PathLike[str]) -> None:
@@ -47,9 +49,9 @@ def save_model(model: Network, path: str | PathLike[str]) -> None:
         raise ValueError(
             f"cannot save this model, because {cause}; save the original, not an optimized or altered copy"
         )
-    header = msgspec.json.encode(_Header(FORMAT_VERSION, family, model.config, model.task)).decode()
+    header = msgspec.json.encode(_Header(FORMAT_VERSION, family, model.config, model.task, origin_of(model))).decode()
     # One key, because safetensors writes several in an order that changes from run to run.
-    metadata = {"pv3d": f'{header[:-1]},"crc32":{_checksum(header, state)}}}'}
+    metadata = {"pv3d": f'{header[:-1]},"crc32":{checksum(header, state)}}}'}
     with new_file(Path(path), replace=True) as file:
         file.write(safetensors.torch.save(state, metadata))
 
@@ -89,20 +91,23 @@ def load_model(
 def _read(path: Path) -> tuple[Network, dict[str, Tensor]]:
     with path.open("rb") as raw:
         if raw.read(4) in (b"PK\x03\x04", b"\x80\x02\x8a\x0a"):
-            raise ModelFileError(path, "is a PyTorch checkpoint; open it in Python, with load_model(path, arch=...)")
+            raise ModelFileError(
+                path, "is a PyTorch checkpoint; name its network: pv3d evaluate --arch, or load_model(path, arch=...)"
+            )
     with safetensors.safe_open(path, "pt") as file:
         if (text := (file.metadata() or {}).get("pv3d")) is None:
             raise ValueError("it has no pv3d metadata")
         if (version := msgspec.json.decode(text, type=_Version).format_version) != FORMAT_VERSION:
             raise ModelFileError(path, f"has format version {version}, but this pv3d reads {FORMAT_VERSION}; upgrade")
         state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-    described, _, checksum = text.rpartition(',"crc32":')
-    if checksum != f"{_checksum(described + '}', state)}}}":
+    described, _, stored = text.rpartition(',"crc32":')
+    if stored != f"{checksum(described + '}', state)}}}":
         raise ValueError("its checksum is wrong")
     header = msgspec.json.decode(text, type=_Header)
     if header.family not in FAMILIES:
         raise ModelFileError(path, f"holds a {header.family!r} network, which this pv3d does not have; upgrade")
     model = _skeleton(header.family, msgspec.convert(header.config, FAMILIES[header.family].config))
+    set_origin(model, header.origin)
     model.task = task = header.task
     if task and (task.preparation.channels, len(task.classes)) != (
         model.config.in_channels,
@@ -131,7 +136,7 @@ def _mismatch(state: dict[str, Tensor], model: Network) -> str | None:
     return None
 
 
-def _checksum(header: str, state: dict[str, Tensor]) -> int:
+def checksum(header: str, state: dict[str, Tensor]) -> int:
     """safetensors has none, and a flipped bit would otherwise give wrong labels without a word."""
     crc = zlib.crc32(header.encode())
     for key in sorted(state):

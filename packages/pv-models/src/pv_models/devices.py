@@ -59,7 +59,7 @@ class Placement:
             try:
                 return work(some)
             except (MemoryError, RuntimeError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
             gc.collect()  # out here, where the traceback no longer holds the failed call's tensors
             self._retreat(len(some))
@@ -95,19 +95,22 @@ def placed(name: str, notify: Callable[[str], None]) -> Iterator[Placement]:
         with torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False):
             yield placement
     except RuntimeError as error:
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise MemoryError(f"the work does not fit on {placement.device}{_advice(placement.device)}") from error
         raise
 
 
 @contextmanager
-def repeatable(device: torch.device) -> Iterator[None]:
-    """Have training on a GPU give the same bits on every run, as it does on the CPU anyway."""
+def repeatable(device: torch.device, otherwise: str = "error") -> Iterator[None]:
+    """Have training on a GPU give the same bits on every run, as it does on the CPU anyway.
+
+    An operator that cannot raises, or with `otherwise` "warn" says so.
+    """
     mode = torch.get_deterministic_debug_mode()
     if mode or device == CPU:
         yield
         return
-    torch.set_deterministic_debug_mode("error")
+    torch.set_deterministic_debug_mode(otherwise)
     try:
         yield
     finally:
@@ -146,7 +149,7 @@ def _start(index: int) -> torch.device:
     raise ValueError(f"there {'is only cuda:0' if count == 1 else f'are only cuda:0 to cuda:{count - 1}'}")
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_EXHAUSTED.search(str(error)))
 
 

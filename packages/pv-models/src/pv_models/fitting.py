@@ -25,45 +25,89 @@ BLOCKS = 4  # per step
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 6e-3, 0.05, 0.05
 
 
-class _Segmenter(LightningModule):
-    """It follows `placement` by itself, as the device may change between steps, and Lightning's cannot."""
+class Loop(LightningModule):
+    """Trains until progress(steps so far) reaches 1. A subclass supplies the optimizer, its `rate` and the loss.
+
+    It follows `placement` by itself, as the device may change between steps, and Lightning's cannot.
+    """
+
+    def __init__(self, progress: Callable[[int], float], placement: Placement) -> None:
+        super().__init__()
+        self.progress, self.placement = progress, placement
+        self.steps, self.done = 0, 0.0
+
+    def rate(self) -> float:
+        """The learning rate, now that the share `done` of the training is over."""
+        raise NotImplementedError
+
+    def run(self, batches: Iterator[Any]) -> None:
+        """Train, and end on the CPU."""
+        for name in "lightning.pytorch", "lightning.fabric":
+            logging.getLogger(name).setLevel(logging.ERROR)
+        with warnings.catch_warnings(), _without_gpus() if self.placement.device == CPU else nullcontext():
+            warnings.filterwarnings("ignore", module="lightning")
+            trainer = Trainer(
+                accelerator="cpu",
+                max_epochs=1,
+                barebones=True,
+                plugins=[LightningEnvironment()],  # one process, also inside a cluster job
+            )
+            try:
+                trainer.fit(self.train(), batches)
+            except SystemExit as stop:  # Lightning's answer to Ctrl-C
+                raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+
+    def follow(self) -> None:
+        """Bring the weights and the optimizer's state to the device."""
+        if self.placement.move(self):
+            optimizer = self.trainer.optimizers[0]  # Lightning's wrapper would load a state into itself
+            optimizer.load_state_dict(optimizer.state_dict())
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
+        return batch
+
+    def on_train_batch_start(self, batch: Any, index: int) -> None:
+        self.clouds = batch
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.rate()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
+        self.steps += 1
+        self.done = self.progress(self.steps)
+        self.trainer.should_stop = self.done >= 1
+
+
+class _Segmenter(Loop):
+    """Training on blocks of users' scans."""
 
     weights: Tensor
 
     def __init__(
         self, model: nn.Module, data: TrainingSet, progress: Callable[[int], float], placement: Placement
     ) -> None:
-        super().__init__()
-        self.model, self.labels, self.progress, self.placement = model, data.labels, progress, placement
+        super().__init__(progress, placement)
+        self.model, self.labels = model, data.labels
         # Blocks are centred on each class equally often, but small objects still fill little of them.
         self.register_buffer("weights", torch.from_numpy(data.class_points().clip(1) ** -0.25).float())
-        self.done = 0.0
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.model.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
 
-    def transfer_batch_to_device(self, batch: list[Block], *_: Any, **__: Any) -> list[Block]:
-        return batch
-
-    def on_train_batch_start(self, batch: list[Block], index: int) -> None:
-        self.blocks: Sequence[Block] = batch
-        rate = min((self.done + 1e-3) / WARM_UP, 1) * (1 + math.cos(math.pi * self.done)) / 2
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = LEARNING_RATE * rate
+    def rate(self) -> float:
+        return LEARNING_RATE * (min((self.done + 1e-3) / WARM_UP, 1) * (1 + math.cos(math.pi * self.done)) / 2)
 
     def training_step(self, _: list[Block]) -> Tensor:
         device = self.placement.device
-        labels = torch.from_numpy(self.labels[np.concatenate([block.codes for block in self.blocks])]).to(device)
-        return F.cross_entropy(self.model(*collate(self.blocks, device)), labels, self.weights, ignore_index=-1)
+        labels = torch.from_numpy(self.labels[np.concatenate([block.codes for block in self.clouds])]).to(device)
+        return F.cross_entropy(self.model(*collate(self.clouds, device)), labels, self.weights, ignore_index=-1)
 
     def optimizer_step(self, epoch: int, index: int, optimizer: Any, closure: Any = None) -> None:
         """Take the step, which runs `training_step` and backward, on as many of the blocks as fit."""
-        adam = self.trainer.optimizers[0]  # Lightning's wrapper would load a state into itself
+        adam = self.trainer.optimizers[0]
 
         def step(blocks: Sequence[Block]) -> None:
-            self.blocks = blocks
-            if self.placement.move(self):
-                adam.load_state_dict(adam.state_dict())  # brings its state to the parameters
+            self.clouds = blocks
+            self.follow()
             statistics = [buffer.clone() for buffer in self.model.buffers()]
             try:
                 optimizer.step(closure)
@@ -75,12 +119,8 @@ class _Segmenter(LightningModule):
                     adam.state.clear()
                 raise
 
-        self.placement.attempt(step, self.blocks)
+        self.placement.attempt(step, self.clouds)
         self.placement.pinned = False  # now there is work to lose
-
-    def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
-        self.done = self.progress(self.global_step)
-        self.trainer.should_stop = self.done >= 1
 
 
 def fit(
@@ -98,26 +138,15 @@ def fit(
         while True:
             yield list(islice(samples, min(BLOCKS, placement.limit)))
 
-    for name in "lightning.pytorch", "lightning.fabric":
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), _without_gpus() if placement.device == CPU else nullcontext():
-        warnings.filterwarnings("ignore", module="lightning")
-        trainer = Trainer(
-            accelerator="cpu",
-            max_epochs=1,
-            barebones=True,
-            plugins=[LightningEnvironment()],  # one process, also inside a cluster job
-        )
-        try:
-            trainer.fit(_Segmenter(model.train(), data, progress, placement), batches())
-        except MemoryError:
-            if not trainer.global_step:
-                raise
-            placement.notice(f"out of memory; training ends after step {trainer.global_step}, and its model is kept")
-        except SystemExit as stop:  # Lightning's answer to Ctrl-C
-            raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+    loop = _Segmenter(model, data, progress, placement)
+    try:
+        loop.run(batches())
+    except MemoryError:
+        if not loop.steps:
+            raise
+        placement.notice(f"out of memory; training ends after step {loop.steps}, and its model is kept")
     placement.limit = sys.maxsize  # labelling needs far less
-    return trainer.global_step
+    return loop.steps
 
 
 def _without_gpus() -> AbstractContextManager[Any]:

@@ -25,7 +25,7 @@ import numpy as np
 import platformdirs
 from numpy.typing import ArrayLike
 
-from pv_data.files import naming, new_file
+from pv_data.files import DRAFTS, naming, new_file
 
 Item = dict[str, np.ndarray]
 Bar = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]  # (title, total) yields advance(amount)
@@ -99,7 +99,7 @@ def prepare(
         for path in folder.iterdir():
             found[path.stem].add(path)
             with suppress(OSError):
-                if path.suffix == ".part" and time.time() - path.stat().st_mtime > _ABANDONED_S:
+                if path.match(DRAFTS) and time.time() - path.stat().st_mtime > _ABANDONED_S:
                     path.unlink()
     files = {}
     with bar(f"Preparing {kind}", len(units)) as advance:

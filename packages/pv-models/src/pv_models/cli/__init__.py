@@ -6,10 +6,11 @@ import re
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -17,6 +18,7 @@ from typer import Argument, Option
 from pv_models.cli.screen import Screen
 
 if TYPE_CHECKING:
+    from pv_models.datasets.base import Benchmark
     from pv_models.devices import Placement
 
 app = typer.Typer(
@@ -52,8 +54,28 @@ def _placed(device: str, screen: Screen) -> AbstractContextManager["Placement"]:
     return placed(device, screen.notice)
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _recognise(
+    data: list[Path], choices: Iterable[str], for_files: Iterable[str], for_benchmarks: Iterable[str]
+) -> tuple[type["Benchmark"], Path] | None:
+    """The benchmark that data is, if any. Options that would do nothing on this data are refused."""
+    from pv_models.datasets import recognise
+
+    found = recognise(data)
+    idle = [*for_files, *(n for n in choices if n not in found[0].takes)] if found else [*choices, *for_benchmarks]
+    if idle:
+        flag = idle[0].replace("classes", "class").replace("_", "-")
+        raise ValueError(f"--{flag} does not apply to {found[0].title if found else 'LAS files'}")
+    return found
+
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or model file from `pv3d train`.")]
-Data = Annotated[list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, or folders of them.")]
+Data = Annotated[
+    list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, folders of them, or a benchmark's folder.")
+]
 Classes = Annotated[
     list[str] | None,
     Option("--class", metavar="NAME=CODE,...", help="A class and its codes. Repeat it for each class."),
@@ -63,16 +85,38 @@ Device = Annotated[
     str, Option(metavar="NAME", callback=_check_device, help="cpu, cuda or cuda:N; auto takes a GPU if one works.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[
+    int | None, Option(min=0, max=2**32 - 1, help="Seed of all that is random. Default: the recipe's, else 0.")
+]
+Batch = Annotated[int | None, Option(min=1, max=4096, help="Benchmarks: clouds at a time. Default: the recipe's.")]
+Points = Annotated[int | None, Option(min=1, max=10**6, help="Benchmarks: points in a cloud. Default: the recipe's.")]
+TestArea = Annotated[
+    int | None,
+    Option(min=1, max=6, help="S3DIS: the area to score, and not to train on. Default: the model's, else 5."),
+]
+TrainList = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the frames to train on, one id in each line.")]
+ValList = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the frames to score.")]
+Detections = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the 2D detections to start from.")]
+Results = Annotated[Path | None, Option(metavar="FOLDER", help="KITTI: a new folder for the result files.")]
+Votes = Annotated[
+    int | None, Option(min=1, max=100, help="ShapeNet Part, S3DIS: votes on each point. Default: as published.")
+]
+Runs = Annotated[int | None, Option(min=1, max=1000, help="KITTI: evaluations to average.")]
 
 
 @app.command()
 def train(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", metavar="RUN", help="A new folder for the model and its report.")],
-    model: Annotated[str, Option(metavar="NAME", help="The network.")] = "pvcnn.scan",
-    minutes: Annotated[float | None, Option(help="Wall-clock budget for the whole command. Default: 10.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The network, as family or family.preset. Default: PVCNN.")
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(help="Wall-clock budget. Default: 10 on files, and on a benchmark its recipe's epochs.")
+    ] = None,
     steps: Annotated[int | None, Option(min=1, help="Train this many steps instead; repeats exactly.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the weights and the sampling.")] = 0,
+    seed: Seed = None,
+    width: Annotated[float | None, Option(min=0.1, max=16, help="Multiplies the network's channels.")] = None,
     classes: Classes = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="CODE,...", help="Without --class: codes that are no class.")
@@ -81,28 +125,62 @@ def train(
         str | None, Option(help="Inputs: any of returns,intensity,colour, or none. Default: from the data.")
     ] = None,
     block: Annotated[float | None, Option(help="Side of a block in metres. Default: from the data.")] = None,
-    width: Annotated[float, Option(min=0.1, max=16, help="Multiplies the network's channels.")] = 1.0,
     units: Units = None,
+    recipe: Annotated[
+        Path | None, Option(metavar="FILE", help="Benchmarks: your own recipe; `pv3d recipe` prints one to change.")
+    ] = None,
+    resolution: Annotated[float | None, Option(min=0.01, max=8, help="Benchmarks: multiplies the grids.")] = None,
+    mutual: Annotated[
+        bool | None, Option("--mutual/--no-mutual", help="Benchmarks: deep mutual learning of two networks.")
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="Benchmarks: fit the schedule into this many epochs.")] = None,
+    batch: Batch = None,
+    points: Points = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Benchmarks: any key of the recipe. Repeatable.")
+    ] = None,
+    no_evaluate: Annotated[bool, Option("--no-evaluate", help="Benchmarks: leave the test split alone.")] = False,
+    test_area: TestArea = None,
+    train_list: TrainList = None,
+    val_list: ValList = None,
+    detections: Detections = None,
+    results: Results = None,
+    votes: Votes = None,
+    runs: Runs = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Train a model on labelled files.
+    """Train a model on labelled files, or on a benchmark by its published recipe.
 
-    Without --class, every code is a class except 0, 7, 12 and 18. With it, the codes of a class are merged,
+    On files without --class, every code is a class except 0, 7, 12 and 18. With it, the codes of a class are merged,
     the first is written, and codes not listed are neither trained on nor scored.
+
+    The benchmarks are ShapeNet Part, S3DIS and KITTI. If training on one is stopped, the same command goes on with it.
 
     \b
     Examples:
       pv3d train survey/ -o run
       pv3d train survey/ -o run --minutes 5 --class ground=2 --class vegetation=5,3,4
+      pv3d train shapenet/ -o run --model pvcnn --width 0.25 --mutual
     """
-    started = time.monotonic()
-    from pv_models.cli import _train
-
-    options = _train.Options(model, minutes, steps, seed, classes, ignore, fields, block, width, units)
-    screen = Screen(json)
+    started, screen = time.monotonic(), Screen(json)
+    shared = _given(model=model, minutes=minutes, steps=steps, seed=seed, width=width)
+    for_files = _given(classes=classes, ignore=ignore, fields=fields, block=block, units=units)
+    changes = _given(resolution=resolution, mutual=mutual, epochs=epochs, batch=batch, points=points)
+    lists = _given(train_list=train_list, val_list=val_list, detections=detections, results=results)
+    choices = lists | _given(test_area=test_area, votes=votes, runs=runs)
+    others = _given(recipe=recipe, set=settings, no_evaluate=no_evaluate or None)
     with _placed(device, screen) as placement:
-        screen.result(_train.run(data, out, options, placement, screen, started))
+        from pv_models.cli import _train  # first, as it explains a missing Lightning
+
+        if found := _recognise(data, choices, for_files, changes | others):
+            from pv_models.cli import _reproduce
+            from pv_models.recipes.composing import compose, parse_settings
+
+            plan = compose(found[0], recipe, parse_settings(settings or []) | shared | changes)
+            screen.result(_reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen))
+        else:
+            screen.result(_train.run(data, out, _train.Options(**shared, **for_files), placement, screen, started))
 
 
 @app.command()
@@ -134,20 +212,66 @@ def predict(
 
 @app.command()
 def evaluate(
-    model: Model, data: Data, classes: Classes = None, units: Units = None, device: Device = "auto", json: Json = False
+    model: Model,
+    data: Data,
+    classes: Classes = None,
+    units: Units = None,
+    arch: Annotated[
+        str | None, Option(metavar="NAME", help="Benchmarks: MODEL is a checkpoint of this network by PVCNN's authors.")
+    ] = None,
+    width: Annotated[float | None, Option(min=0.01, max=16, help="With --arch: the checkpoint's width.")] = None,
+    resolution: Annotated[float | None, Option(min=0.01, max=8, help="With --arch: its resolution.")] = None,
+    seed: Seed = None,
+    batch: Batch = None,
+    points: Points = None,
+    test_area: TestArea = None,
+    val_list: ValList = None,
+    detections: Detections = None,
+    results: Results = None,
+    votes: Votes = None,
+    runs: Runs = None,
+    device: Device = "auto",
+    json: Json = False,
 ) -> None:
-    """Score a model on labelled files, by its own classes or those given.
+    """Score a model on labelled files, by its own classes or those given, or on a benchmark by its protocol.
 
     \b
     Examples:
       pv3d evaluate run test/
       pv3d evaluate run test/ --class ground=2 --class other=1,3,4,5,6 --json
+      pv3d evaluate run shapenet/
+      pv3d evaluate shapenet.pvcnn.c0p25.pth.tar shapenet/ --arch pvcnn.shapenet --width 0.25
     """
-    from pv_models.cli import _evaluate
+    from pv_models.cli import _evaluate, _score
 
     screen = Screen(json)
+    network, changes = (
+        _given(arch=arch, width=width, resolution=resolution),
+        _given(seed=seed, batch=batch, points=points),
+    )
+    choices = _given(
+        test_area=test_area, val_list=val_list, detections=detections, results=results, votes=votes, runs=runs
+    )
     with _placed(device, screen) as placement:
-        screen.result(_evaluate.run(model, data, classes, units, placement, screen))
+        if found := _recognise(data, choices, _given(classes=classes, units=units), network | changes):
+            screen.result(_score.run(model, network, *found, choices, changes, placement, screen))
+        else:
+            screen.result(_evaluate.run(model, data, classes, units, placement, screen))
+
+
+@app.command()
+def recipe(name: Annotated[str | None, Argument(metavar="[NAME]", help="Such as pvcnn.shapenet.")] = None) -> None:
+    """Print a published recipe, to change and give to `pv3d train --recipe`. Without a name, list them.
+
+    \b
+    Example:
+      pv3d recipe pvcnn.shapenet > mine.toml
+    """
+    from pv_models.recipes import PUBLISHED
+
+    if name is not None and name not in PUBLISHED:
+        raise ValueError(f"there is no published recipe named {name!r}; there are {', '.join(PUBLISHED)}")
+    print(PUBLISHED[name].read_text("utf-8").rstrip() if name else "\n".join(PUBLISHED))
 
 
 @app.command()

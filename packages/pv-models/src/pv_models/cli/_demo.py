@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import pv_data
+from pv_data.files import check_new_folder
 from pv_models.cli import _predict, _train
 from pv_models.cli.screen import Report, Screen
 from pv_models.devices import Placement
@@ -19,7 +20,7 @@ def run(out: Path | None, steps: int, placement: Placement, screen: Screen) -> R
     started = time.monotonic()
     names = (Path("pv3d-demo" if n == 1 else f"pv3d-demo-{n}") for n in count(1))
     out = out or next(name for name in names if not name.exists())
-    _train.check_new_folder(out)
+    check_new_folder(out)
     survey, truth, unseen, labelled = (out / n for n in ("survey", "truth.laz", "unseen.laz", "labelled.laz"))
 
     screen.say(f"Generating a survey in {survey}")

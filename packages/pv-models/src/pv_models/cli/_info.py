@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pv_data import LasReader, PointDataError, code_name
-from pv_models.cli.screen import Report, Screen
+from pv_models.cli.screen import Report, Screen, abridged
 
 
 def run(path: Path, screen: Screen) -> Report:
@@ -13,7 +13,13 @@ def run(path: Path, screen: Screen) -> Report:
         raise PointDataError(path, "is a folder without a model; name one file in it")
     report = _model(path) if path.is_dir() or path.suffix == ".safetensors" else _cloud(path, screen)
     for key, value in report.items():
-        if key != "classes":
+        if key == "departures":
+            screen.departures(value)
+        elif key != "classes":
+            if isinstance(value, dict):
+                value = [f"{name}={setting}" for name, setting in value.items()]
+            elif key == "trained_on":
+                value = abridged(value)
             text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
             screen.say(f"{key.replace('_', ' '):<14}{'none' if text in (None, '') else text}")
     if classes := report.get("classes"):
@@ -49,7 +55,9 @@ def _cloud(path: Path, screen: Screen) -> Report:
 
 def _model(path: Path) -> Report:
     from pv_models.checkpoint import load_model  # here, so that describing a cloud does not wait for torch
+    from pv_models.origin import origin_of
 
     model = load_model(path)
     parameters = sum(p.numel() for p in model.parameters())
-    return {"file": str(path), "parameters": parameters, **(model.task.describe() if model.task else {})}
+    source = model.task or origin_of(model)
+    return {"file": str(path), "parameters": parameters, **(source.describe() if source else {})}

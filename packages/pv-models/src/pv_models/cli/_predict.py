@@ -18,6 +18,7 @@ from pv_models.devices import Placement
 from pv_models.inference import optimize
 from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs
+from pv_models.origin import origin_of
 from pv_models.task import Task
 
 Advance = Callable[[float], None]
@@ -66,6 +67,9 @@ def run(
 
 def load_labeller(path: Path) -> tuple[nn.Module, Task]:
     model = load_model(path)
+    if origin := origin_of(model):
+        cause = f"was trained on the {origin.recipe.dataset} benchmark, whose inputs and classes LAS files do not have"
+        raise ModelFileError(path, f"{cause}; make a model for them with `pv3d train` on labelled LAS files")
     if model.task is None:
         raise ModelFileError(path, "has no classes or input fields; make a model for files with `pv3d train`")
     # Batches of blocks vary so much in size that graphs would seldom be replayed.

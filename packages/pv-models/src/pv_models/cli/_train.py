@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 import time
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
@@ -13,9 +12,10 @@ import torch
 
 import pv_data
 from pv_data import LasReader, PointDataError, Scan, TrainingSet
-from pv_data.files import naming
+from pv_data.files import check_new_folder
 from pv_data.scan import count_points
 from pv_models.checkpoint import RUN_MODEL, save_model
+from pv_models.choosing import choose_model
 from pv_models.cli.screen import Report, Screen
 from pv_models.devices import Placement, repeatable
 from pv_models.inference import optimize
@@ -54,7 +54,6 @@ class Options:
             raise ValueError(f"--minutes must be positive, not {self.minutes}")
         if self.classes and self.ignore:
             raise ValueError("give --class or --ignore, not both: --class already leaves out every other code")
-        create_model(self.model, width=self.width)
 
     @property
     def budget(self) -> float:
@@ -63,6 +62,8 @@ class Options:
 
 
 def run(data: list[Path], out: Path, options: Options, placement: Placement, screen: Screen, started: float) -> Report:
+    name = choose_model(options.model, "scan", "points", "LAS files")
+    create_model(name, width=options.width)
     check_new_folder(out)
     files = pv_data.find_scans(data)
     task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
@@ -81,7 +82,7 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
 
         torch.manual_seed(options.seed)
         sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
-        model = create_model(options.model, width=options.width, **sizes)
+        model = create_model(name, width=options.width, **sizes)
         model.task = task
         steps = _fit(model, blocks, options, placement, screen, started)
         save_model(model, out / RUN_MODEL)
@@ -107,14 +108,6 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
         screen.scores(validation)
     screen.say(f"Model: {report['model']}")
     return report
-
-
-def check_new_folder(folder: Path) -> None:
-    """Raise now if the folder holds anything or cannot be written, rather than after training."""
-    with naming(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise PointDataError(folder, "already exists; choose a new folder")
-        tempfile.TemporaryFile(dir=next(p for p in (folder, *folder.absolute().parents) if p.exists())).close()
 
 
 def _choose_task(files: list[Path], name: str, options: Options, screen: Screen) -> tuple[Task, int]:

@@ -43,6 +43,9 @@ class Screen:
         rows = [(c["name"], ",".join(map(str, c["codes"])), c["points"], c["iou"]) for c in scores["classes"]]
         self.table(["class", "codes", "points", "IoU %"], [*rows, ("mean", "", scores["points"], scores["miou"])], 2)
 
+    def departures(self, departures: Sequence[str]) -> None:
+        self.say("\n  - ".join(["Departures from the paper:", *(departures or ["None known."])]))
+
     @contextmanager
     def bar(self, title: str, total: float) -> Iterator[Callable[[float], None]]:
         """Yield a function that advances a progress bar, shown on a terminal only."""
@@ -63,6 +66,10 @@ class Screen:
         if self.as_json:
             print(json.dumps(report, indent=2))
         return report
+
+
+def abridged(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
 
 
 def _cell(value: object) -> str:

@@ -8,8 +8,11 @@ from pv_data import PointDataError
 from pv_data.datasets.text import visible
 from pv_data.files import holds_scans
 from pv_models.datasets.base import Benchmark
+from pv_models.datasets.shapenet import ShapeNet
 
-BENCHMARKS: list[type[Benchmark]] = []
+BENCHMARKS: list[type[Benchmark]] = [
+    ShapeNet,
+]
 
 
 def recognise(data: Sequence[Path]) -> tuple[type[Benchmark], Path] | None:
@@ -20,10 +23,12 @@ def recognise(data: Sequence[Path]) -> tuple[type[Benchmark], Path] | None:
         found = _downloads([path]) or _downloads(visible(path))
         if len(found) > 1:
             raise PointDataError(path, f"holds several data sets; name one of {', '.join(f.name for _, f in found)}")
-        if found and len(data) > 1:
+        if not found:
+            titles = ", ".join(kind.title for kind in BENCHMARKS)
+            raise PointDataError(path, f"no .las or .laz files in this folder, nor the layout of any of: {titles}")
+        if len(data) > 1:
             raise PointDataError(path, f"is {found[0][0].title}, which cannot be mixed with other data")
-        if found:
-            return found[0]
+        return found[0]
     return None
 
 

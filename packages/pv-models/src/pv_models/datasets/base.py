@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -25,9 +25,6 @@ class Options:
     results: Path | None = None  # a new folder for result files. The command has checked that it is new
     votes: int | None = None
     runs: int | None = None
-
-    def given(self) -> list[str]:
-        return [field.name for field in fields(self) if getattr(self, field.name) is not None]
 
 
 class Scores(NamedTuple):

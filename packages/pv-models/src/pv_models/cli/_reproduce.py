@@ -1,0 +1,109 @@
+"""pv3d train, on a benchmark."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from pv_data import PointDataError, new_file
+from pv_data.files import DRAFTS, check_new_folder
+from pv_models.checkpoint import RUN_MODEL, save_model
+from pv_models.cli._score import open_benchmark, score
+from pv_models.cli.screen import Report, Screen, abridged
+from pv_models.datasets.base import Benchmark
+from pv_models.datasets.state import State, load_state, save_state
+from pv_models.datasets.training import SHORT_RUN, Batches, Training
+from pv_models.devices import Placement
+from pv_models.networks.base import Network
+from pv_models.origin import Origin, set_origin
+from pv_models.recipes import Recipe, composing
+
+STATE, PEER_MODEL = "state.safetensors", "peer.safetensors"
+
+
+def run(
+    kind: type[Benchmark],
+    root: Path,
+    choices: dict[str, Any],
+    recipe: Recipe,
+    out: Path,
+    evaluate: bool,
+    placement: Placement,
+    screen: Screen,
+) -> Report:
+    if not (out / STATE).exists():
+        check_new_folder(out)
+    benchmark = open_benchmark(kind, root, choices)
+    torch.manual_seed(recipe.seed)
+    models = [composing.build(recipe, benchmark) for _ in range(1 + recipe.mutual)]
+    batches = Batches(benchmark, benchmark.prepare_training(screen.bar), recipe)
+    if evaluate:
+        benchmark.prepare_test(screen.bar)
+    parts = benchmark.parts("training")
+    departures = benchmark.departures("training") + composing.departures(kind, replace(recipe, batch=batches.size))
+    screen.say(f"Data:     {kind.title}, {batches.samples:,} samples from {abridged(parts)}")
+    screen.say(f"Network:  {recipe.model}, {sum(p.numel() for p in models[0].parameters()):,} parameters")
+    screen.say(f"Batches:  {batches.size} clouds of {recipe.points:,} points, {batches.per_epoch:,} in an epoch")
+    screen.say(f"Device:   {placement}")
+    screen.departures(departures)
+
+    steps, seconds = _train(models, batches, out, placement, screen)
+    departures.append("The last weights are kept, where the authors' code keeps those that score best.")
+    if steps < SHORT_RUN:
+        departures.append("The run is short, so batch norm's statistics are measured anew at its end.")
+    origin = Origin(recipe, steps, parts, benchmark.options.test_area, departures)
+    files = dict(zip(("model", "peer"), (out / RUN_MODEL, out / PEER_MODEL)[: len(models)], strict=False))
+    for model, path in zip(models, files.values(), strict=True):
+        set_origin(model, origin)
+        save_model(model, path)
+    screen.say(f"Trained {steps:,} steps in {seconds:,.0f} s. Model: {' and '.join(map(str, files.values()))}")
+
+    report: Report = {name: str(path) for name, path in files.items()} | {"data": str(root), **origin.describe()}
+    report |= {"seed": recipe.seed, "batch": batches.size, "training_seconds": seconds, "protocol": None}
+    if evaluate:
+        report |= score(models[0], benchmark, replace(recipe, batch=batches.size), placement, screen)
+    report |= placement.describe()
+    with new_file(out / "report.json", replace=True) as file:
+        file.write(json.dumps(report, indent=2).encode())
+    for path in (*out.glob(DRAFTS), out / STATE):
+        path.unlink(missing_ok=True)
+    return report
+
+
+def _train(
+    models: list[Network], batches: Batches, out: Path, placement: Placement, screen: Screen
+) -> tuple[int, float]:
+    """Go on from the folder's state, if it has one. Returns the steps and seconds of all sittings."""
+    recipe, benchmark = batches.recipe, batches.benchmark
+    data = {"trained_on": benchmark.parts("training"), "samples": batches.samples, "config": models[0].config}
+    job = json.loads(msgspec.json.encode(recipe.describe() | data))
+    ours = (out / STATE).exists()  # otherwise the first save claims the folder, against a run that began meanwhile
+
+    def save(state: State, loss: float) -> None:
+        nonlocal ours
+        if not ours:
+            check_new_folder(out)
+        save_state(out / STATE, state, job, replace=ours)
+        ours = True
+        save_recipe()
+        screen.say(f"Step {state.steps:,}, epoch {state.steps / batches.per_epoch:.1f}: loss {loss:.3f}")
+
+    def save_recipe() -> None:
+        with new_file(out / "recipe.toml", replace=True) as file:
+            file.write(msgspec.toml.encode(recipe.describe()))
+
+    with screen.bar("Training", 1) as advance:
+        training = Training(models, batches, placement, save, advance)
+        if ours:
+            state, began = load_state(out / STATE)
+            if changed := sorted(key for key in job | began if job.get(key) != began.get(key)):
+                cause = f"holds a stopped run that differs in {', '.join(changed)}"
+                raise PointDataError(out, f"{cause}; repeat its command to go on, or choose a new folder")
+            screen.say(f"Going on from step {state.steps:,}.")
+            training.resume(state)
+            save_recipe()
+        training.finish()
+    return training.steps, training.seconds

@@ -1,0 +1,159 @@
+"""Train one network by a recipe, or two that teach each other.
+
+A step's batch and its dropout depend only on the seed and the step's number. So the weights, the optimizer's state
+and that number are all that a stopped run needs to go on to the same result.
+"""
+
+import os
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, nullcontext
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from pv_models.datasets.base import Benchmark
+from pv_models.datasets.clouds import Batch, Cloud, stream
+from pv_models.datasets.state import State
+from pv_models.devices import CPU, Placement, is_out_of_memory, repeatable
+from pv_models.fitting import Loop
+from pv_models.networks.base import Network
+from pv_models.recipes import Recipe
+
+SAVE_EVERY_S = 60
+SHORT_RUN, SETTLING_BATCHES = 1000, 16  # under so many steps, batch norm's statistics are measured anew on so many
+WORKERS = 4  # processes that make batches for a GPU
+
+
+def mutual_loss(logits: Tensor, teacher: Tensor) -> Tensor:
+    """KL(teacher ‖ logits) between their softmaxes, averaged over the rows. No gradient reaches the teacher."""
+    return F.kl_div(logits.log_softmax(1), teacher.detach().log_softmax(1), reduction="batchmean", log_target=True)
+
+
+class Batches(Dataset[list[Cloud]]):
+    """The clouds of each step. An epoch drops its last partial batch, unless that is its only one."""
+
+    def __init__(self, benchmark: Benchmark, samples: int, recipe: Recipe) -> None:
+        self.benchmark, self.samples, self.recipe = benchmark, samples, recipe
+        self.size = min(recipe.batch, samples)
+        self.per_epoch = samples // self.size
+
+    def __getitem__(self, step: int) -> list[Cloud]:
+        seed, (epoch, number) = self.recipe.seed, divmod(step, self.per_epoch)
+        chosen = _order(seed, epoch, self.samples)[number * self.size :][: self.size].tolist()
+        return [self.benchmark.sample(i, self.recipe.points, stream(seed, "sample", epoch, i)) for i in chosen]
+
+    def from_step(self, first: int, device: torch.device) -> Generator[list[Cloud], None, None]:
+        workers = 0 if device == CPU else min(WORKERS, (os.cpu_count() or 1) - 1)
+        # Arrays come through a pipe. Tensors would need shared memory, of which containers have little.
+        yield from DataLoader(self, None, sampler=count(first), num_workers=workers, collate_fn=list)
+
+
+class Training(Loop):
+    """`save` is given the state and the latest loss, regularly and at the end."""
+
+    def __init__(
+        self,
+        models: Sequence[Network],
+        batches: Batches,
+        placement: Placement,
+        save: Callable[[State, float], None],
+        advance: Callable[[float], None],
+    ) -> None:
+        super().__init__(self._progress, placement)
+        self.models, self.batches, self.save, self.advance = nn.ModuleList(models), batches, save, advance
+        self.recipe, self.benchmark = batches.recipe, batches.benchmark
+        self.seconds = 0.0
+        # Each weight has its own moments, so one optimizer acts as one for each network, on the same schedule.
+        settings: dict[str, Any] = {"weight_decay": self.recipe.weight_decay}
+        settings |= {"momentum": 0.9, "nesterov": True} if self.recipe.optimizer == "sgd" else {"fused": True}
+        kinds: dict[str, Any] = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
+        self.optimizer = kinds[self.recipe.optimizer](self.parameters(), **settings)
+
+    def resume(self, state: State) -> None:
+        self.load_state_dict(state.weights)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state.moments})
+        self.steps, self.seconds = state.steps, state.seconds
+        self.done = self._progress(self.steps)
+
+    def finish(self) -> None:
+        """Train to the end. The recipe's batch is never reduced: running out of memory is an error."""
+        device = self.placement.device
+        try:
+            with nullcontext() if self.recipe.minutes else repeatable(device, "warn"):
+                if self.done < 1:
+                    with closing(self.batches.from_step(self.steps, device)) as batches:
+                        self.run(batches)
+                if self.steps < SHORT_RUN:
+                    self._settle()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            size = f"{self.batches.size} clouds of {self.recipe.points:,} points"
+            raise MemoryError(f"a batch of {size} does not fit on {device}; use a smaller --batch") from error
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.optimizer
+
+    def rate(self) -> float:
+        return self.recipe.rate(self.done)
+
+    def on_train_start(self) -> None:
+        self.follow()
+        self.saved, self.clock = self.seconds, 0.0
+
+    def training_step(self, clouds: list[Cloud]) -> Tensor:
+        torch.manual_seed(stream(self.recipe.seed, "step", self.steps).integers(2**63))
+        batch = Batch.of(clouds).to(self.placement.device)
+        outputs = [batch.through(model) for model in self.models]  # type: ignore[arg-type]
+        losses = [self.benchmark.loss(output, *batch.targets) for output in outputs]
+        self.latest = losses[0].detach()
+        if self.recipe.mutual:
+            first, second = map(self.benchmark.logits, outputs)
+            losses += [mutual_loss(first, second), mutual_loss(second, first)]
+        return torch.stack(losses).sum()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
+        now = time.monotonic()
+        self.seconds += now - (self.clock or now)  # from the end of the first step, which may compile kernels
+        self.clock = now
+        super().on_train_batch_end(outputs, batch, index)
+        if self.done >= 1 or self.seconds - self.saved >= SAVE_EVERY_S:
+            state = State(self.state_dict(), self.optimizer.state_dict()["state"], self.steps, self.seconds)
+            if not all(tensor.isfinite().all() for tensor in state.weights.values()):
+                raise ValueError(f"training diverged by step {self.steps:,}; lower the learning_rate")
+            self.save(state, float(self.latest))
+            self.saved = self.seconds
+
+    def _progress(self, steps: int) -> float:
+        recipe = self.recipe
+        total = recipe.steps or recipe.epochs * self.batches.per_epoch
+        done = self.seconds / (60 * recipe.minutes) if recipe.minutes else steps / total
+        self.advance(done - self.done)
+        return done
+
+    @torch.no_grad()
+    def _settle(self) -> None:
+        """Measure batch norm's statistics on the final weights. Running ones still remember much earlier weights."""
+        self.placement.move(self.eval())
+        norms = {norm: norm.momentum for norm in self.modules() if isinstance(norm, nn.modules.batchnorm._BatchNorm)}
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train().momentum = None  # a plain mean
+        for step in range(self.steps, self.steps + min(self.steps, SETTLING_BATCHES)):
+            batch = Batch.of(self.batches[step]).to(self.placement.device)
+            for model in self.models:
+                batch.through(model)  # type: ignore[arg-type]
+        for norm, momentum in norms.items():
+            norm.eval().momentum = momentum
+
+
+@lru_cache(1)
+def _order(seed: int, epoch: int, samples: int) -> np.ndarray:
+    return stream(seed, "order", epoch).permutation(samples)
