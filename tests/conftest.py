@@ -11,6 +11,12 @@ from pv_data import generate_tile
 from pv_models.cli import main
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with patch.dict("os.environ", PV3D_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
 @pytest.fixture(scope="session")
 def pv3d():
     """Run the command in this process. An exception that would be a traceback fails the test."""

@@ -11,6 +11,7 @@ import torch
 from pv_data import generate_tile
 from pv_models import load_model
 from tests import foreign
+from tests.test_shapenet import TINY, write_download
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +142,11 @@ def test_profile_command(there, tmp_path):
     assert not list(tmp_path.iterdir())
     cpu, gpu = (there(foreign.command, *args, "--repeats", 1, "--device", name).report for name in ("cpu", "cuda"))
     assert (gpu["device"], gpu["multiply_adds"]) == ("lazy:0", cpu["multiply_adds"])
+
+
+def test_a_recipe_trains_and_scores_as_on_the_cpu(there, tmp_path):
+    args = "train", write_download(tmp_path / "data"), *TINY, "--steps", 2, "--mutual", "--set", "dropout=[0,0,0]"
+    cpu, gpu = (there(foreign.command, *args, "-o", tmp_path / name, "--device", name) for name in ("cpu", "cuda"))
+    assert (gpu.report["device"], gpu.deterministic) == ("lazy:0", {True})
+    assert weight_error(*(load_model(tmp_path / name).state_dict() for name in ("cpu", "cuda"))) < 2e-5
+    assert gpu.report["instance_miou"] == pytest.approx(cpu.report["instance_miou"], abs=1)
