@@ -51,7 +51,7 @@ def run(
     screen.departures(departures)
 
     steps, seconds = _train(models, batches, out, placement, screen)
-    departures.append("The last weights are kept, where the authors' code keeps those that score best.")
+    departures.append("Unlike the authors' code, training drops partial batches and keeps the last weights.")
     if steps < SHORT_RUN:
         departures.append("The run is short, so batch norm's statistics are measured anew at its end.")
     origin = Origin(recipe, steps, parts, benchmark.options.test_area, departures)

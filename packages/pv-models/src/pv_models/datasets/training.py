@@ -109,8 +109,12 @@ class Training(Loop):
         self.saved, self.clock = self.seconds, 0.0
 
     def training_step(self, clouds: list[Cloud]) -> Tensor:
-        torch.manual_seed(stream(self.recipe.seed, "step", self.steps).integers(2**63))
-        batch = Batch.of(clouds).to(self.placement.device)
+        device, seed = self.placement.device, int(stream(self.recipe.seed, "step", self.steps).integers(2**63))
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed formats a stack trace for each idle backend
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        batch = Batch.of(clouds).to(device)
         outputs = [batch.through(model) for model in self.models]  # type: ignore[arg-type]
         losses = [self.benchmark.loss(output, *batch.targets) for output in outputs]
         self.latest = losses[0].detach()
