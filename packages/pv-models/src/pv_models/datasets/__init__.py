@@ -8,10 +8,12 @@ from pv_data import PointDataError
 from pv_data.datasets.text import visible
 from pv_data.files import holds_scans
 from pv_models.datasets.base import Benchmark
+from pv_models.datasets.s3dis import S3DIS
 from pv_models.datasets.shapenet import ShapeNet
 
 BENCHMARKS: list[type[Benchmark]] = [
     ShapeNet,
+    S3DIS,
 ]
 
 
