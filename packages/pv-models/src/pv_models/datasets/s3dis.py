@@ -66,7 +66,8 @@ class S3DIS(Benchmark):
                 labels = label_room(evaluation, room, files.name.lower(), self.votes)
                 confusion += count_pairs(room.label, labels)[:size, :size]
                 advance(len(labels))
-        values = score_classes(confusion) | {"test_area": self.test_area, "rooms": len(rooms), "votes": self.votes}
+        values = score_classes(confusion)
+        values.update(test_area=self.test_area, rooms=len(rooms), votes=self.votes)
         rows = [(row["name"], row["points"], row["iou"], row["accuracy"]) for row in values["classes"]]
         rows += [
             ("mean of classes", None, values["miou"], values["class_accuracy"]),
@@ -136,7 +137,7 @@ def score_classes(confusion: np.ndarray) -> dict[str, Any]:
     given such a class is still a miss for its own.
     """
     true, predicted, right = (counts.tolist() for counts in (confusion.sum(1), confusion.sum(0), confusion.diagonal()))
-    classes = [
+    classes: list[dict[str, Any]] = [
         {"name": name, "points": t, "predicted": p}
         | {"iou": 100 * r / (t + p - r) if t else None, "accuracy": 100 * r / t if t else None}
         for name, t, p, r in zip(CLASSES, true, predicted, right, strict=True)

@@ -61,13 +61,13 @@ def _read(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
             if missing := [name for name in _DATASETS if not isinstance(file.get(name), h5py.Dataset)]:
                 raise PointDataError(path, f"lacks the datasets {', '.join(missing)}")
             data, counts, rows, labels = found = [file[name] for name in _DATASETS]
-            size = (data.shape or ())[:2]
+            size: tuple[int, ...] = data.shape[:2] if data.shape else ()
             if (
                 [dataset.shape for dataset in found] != [(*size, 9), size[:1], size, size]
                 or not data.size
                 or data.dtype.kind != "f"
                 or any(dataset.dtype.kind not in "iu" for dataset in found[1:])
-                or not 0 < counts[:].min() <= counts[:].max() <= size[1]
+                or not 0 < counts[:].min() <= counts[:].max() <= data.shape[1]
             ):
                 has = ", ".join(f"{dataset.name[1:]} {dataset.shape} {dataset.dtype}" for dataset in found)
                 raise PointDataError(path, f"expected windows of 9 channels, and of data_num points each; has {has}")
