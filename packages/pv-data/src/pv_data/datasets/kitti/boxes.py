@@ -1,7 +1,7 @@
 """Upright boxes (..., 7) in a camera's frame, whose y points down.
 
 A box is the x, y, z of its middle, its length, width and height, and its heading. At heading 0 its length lies along x,
-and at π/2 along z.
+and at π/2 along -z.
 """
 
 import numpy as np

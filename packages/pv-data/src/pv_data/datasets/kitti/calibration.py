@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pv_data.datasets.kitti.text import expect, numbers, read_records
+from pv_data.datasets.kitti.records import expect, numbers, read_records
 from pv_data.errors import PointDataError
 
 _SIZES = {"P2": 12, "R0_rect": 9, "Tr_velo_to_cam": 12}

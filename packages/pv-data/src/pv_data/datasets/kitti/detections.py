@@ -7,7 +7,7 @@ import numpy as np
 
 from pv_data.datasets.kitti.labels import read_labels
 from pv_data.datasets.kitti.objects import CLASSES, OBJECT, check_rectangle
-from pv_data.datasets.kitti.text import expect, frame_id, numbers, read_records
+from pv_data.datasets.kitti.records import expect, frame_id, numbers, read_records
 from pv_data.errors import PointDataError
 
 _CODES = {1.0: CLASSES.index("Pedestrian"), 2.0: CLASSES.index("Car"), 3.0: CLASSES.index("Cyclist")}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pv_data.datasets.kitti.text import expect, frame_id, read_records
+from pv_data.datasets.kitti.records import expect, frame_id, read_records
 from pv_data.files import naming
 
 

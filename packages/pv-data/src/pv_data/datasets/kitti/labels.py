@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pv_data.datasets.kitti.objects import OBJECT, TYPES, check_rectangle
-from pv_data.datasets.kitti.text import expect, numbers, read_records
+from pv_data.datasets.kitti.records import expect, numbers, read_records
 
 _CODES = {name.lower(): code for code, name in enumerate(TYPES)}
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from pv_data.datasets.kitti.text import frame_id, read_records
+from pv_data.datasets.kitti.records import frame_id, read_records
 from pv_data.errors import PointDataError
 
 
@@ -21,8 +21,3 @@ def read_split(path: Path) -> list[int]:
     if repeated := [frame for frame, count in counts.items() if count > 1]:
         raise PointDataError(path, f"lists frame {repeated[0]:06d} more than once")
     return sorted(counts)
-
-
-def check_disjoint(train: Path, val: Path) -> None:
-    if shared := set(read_split(train)) & set(read_split(val)):
-        raise PointDataError(val, f"shares {len(shared)} of its frames with {train}, such as {min(shared):06d}")

@@ -5,20 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from pv_data.datasets.text import read_text
 from pv_data.errors import PointDataError
-from pv_data.files import naming
 
 Record = TypeVar("Record")
 
 
 def read_records(path: Path, parse: Callable[[list[str]], Record]) -> list[Record]:
     """Parse the fields of each line that has any. A ValueError from `parse` is reported with the file and line."""
-    with naming(path):
-        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
     records = []
-    for number, line in enumerate(lines, 1):
-        if "\0" in line:
-            raise PointDataError(path, "is not UTF-8 text; save it as UTF-8")
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if fields := line.split():
             try:
                 records.append(parse(fields))
