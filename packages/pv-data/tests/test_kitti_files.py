@@ -60,9 +60,9 @@ def test_results_are_written_in_kittis_format_and_serve_as_detections(saved, tmp
     cars = np.repeat(labels(saved(CAR)), 2)
     cars["frame"], cars["score"], cars["box"][:, 6] = [8, 3], [0.123456789, 1e-9], [1.9 + math.tau, -4]
     write_results(folder := tmp_path / "new" / "results", [3, 5, 8], cars)
-    assert [path.name for path in folder.parent.iterdir()] == ["results"]
-    assert (folder / "000005.txt").read_text() == ""
-    fields = (folder / "000008.txt").read_text().split()
+    assert [path.name for path in folder.iterdir()] == ["data"]
+    assert (folder / "data" / "000005.txt").read_text() == ""
+    fields = (folder / "data" / "000008.txt").read_text().split()
     assert fields[:4] == ["Car", "-1", "-1", "-10"]
     assert list(map(float, fields[4:])) == [*map(float, CAR.split()[4:]), 0.123456789]
     read = read_detections(folder, [3, 4, 5, 8])
@@ -76,7 +76,7 @@ def test_interrupted_results_leave_nothing(saved, tmp_path, monkeypatch):
     cars = labels(saved(CAR))
     monkeypatch.setattr(results_module, "format_results", lambda objects: str(1 / (1 - len(objects))))
     with pytest.raises(ZeroDivisionError):
-        write_results(tmp_path / "out" / "results", [3, 8], cars)
+        write_results(tmp_path / "out", [3, 8], cars)
     assert not list((tmp_path / "out").iterdir())
 
 

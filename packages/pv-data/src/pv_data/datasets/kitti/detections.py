@@ -26,6 +26,7 @@ def read_detections(path: Path, frames: Sequence[int], part: str = "training") -
 
 
 def _read_folder(folder: Path, frames: Sequence[int]) -> np.ndarray:
+    folder = folder / "data" if (folder / "data").is_dir() else folder
     files = {frame: folder / f"{frame:06d}.txt" for frame in frames}
     found = [read_labels(file, frame, scored=True) for frame, file in files.items() if file.exists()]
     return np.concatenate([np.empty(0, OBJECT), *found])

@@ -12,15 +12,15 @@ from pv_data.files import naming
 
 
 def write_results(folder: Path, frames: Sequence[int], results: np.ndarray) -> None:
-    """Create a folder with a file for each frame, empty where it has no result. It appears whole or not at all."""
+    """Create folder/data, whole or not at all, with a file for each frame that is empty if it has no result."""
     results = results[np.argsort(results["frame"], kind="stable")]
     starts, stops = (np.searchsorted(results["frame"], frames, side) for side in ("left", "right"))
-    with naming(folder):
-        if folder.exists():
-            raise PointDataError(folder, "already exists")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(".part", ".pv3d-", folder.parent) as private:
-            (draft := Path(private, "results")).mkdir()  # with the usual permissions
+    with naming(data := folder / "data"):
+        if data.exists():
+            raise PointDataError(data, "already exists")
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".part", ".pv3d-", folder) as private:
+            (draft := Path(private, "data")).mkdir()  # with the usual permissions
             for frame, start, stop in zip(frames, starts, stops, strict=True):
                 (draft / f"{frame:06d}.txt").write_text(format_results(results[start:stop]), newline="\n")
-            draft.rename(folder)
+            draft.rename(data)
