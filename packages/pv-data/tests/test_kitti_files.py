@@ -17,7 +17,9 @@ from pv_data.datasets.kitti.velodyne import read_velodyne
 
 CAR = "Car 0.10 1 2.04 300 170 620 370 1.50 1.60 4.00 -1.00 1.75 8.00 1.90"
 LIST = "data/training/image_2/000008.png 2 0.9 300 170 620 370\nC:\\my data\\000003.png 1 1e-07 1 2 3 4\n"
-CALIBRATION = "P2: 100 0 50 200 0 100 40 0 0 0 1 0\nR0_rect: 0 1 0 -1 0 0 0 0 1\nTr_velo_to_cam: 0 0 1 0 0 -1 0 0 1 0 0 2\n"
+CALIBRATION = (
+    "P2: 100 0 50 200 0 100 40 0 0 0 1 0\nR0_rect: 0 1 0 -1 0 0 0 0 1\nTr_velo_to_cam: 0 0 1 0 0 -1 0 0 1 0 0 2\n"
+)
 
 
 def labels(path):

@@ -26,7 +26,9 @@ def first_slot(truths, results, code=0):
     return ap(truths, results)[11][:, code] * 11 / 100
 
 
-@pytest.mark.parametrize(("count", "ap11", "ap40"), [(1, 1 / 11, 0), (5, 2 / 11, 0.1), (40, 10 / 11, 0.975), (41, 1, 1)])
+@pytest.mark.parametrize(
+    ("count", "ap11", "ap40"), [(1, 1 / 11, 0), (5, 2 / 11, 0.1), (40, 10 / 11, 0.975), (41, 1, 1)]
+)
 def test_a_perfect_detector_fills_one_slot_for_each_truth(count, ap11, ap40):
     cars = [thing(0, score=frame, frame=frame) for frame in range(count)]
     scores = ap(cars, cars[::-1])
@@ -111,7 +113,9 @@ def plain_match(frame, name, level, metric, threshold):
             if threshold is None:
                 best = max(matches, key=results["score"].__getitem__)
             else:
-                best = max((j for j in matches if not small[j]), key=overlaps[metric, i].__getitem__, default=matches[0])
+                best = max(
+                    (j for j in matches if not small[j]), key=overlaps[metric, i].__getitem__, default=matches[0]
+                )
             free.remove(best)
             right += [results["score"][best]] if counts and not small[best] else []
     covers = overlaps[3, truths["type"] == TYPES.index("DontCare")]
@@ -154,7 +158,9 @@ def test_it_equals_plain_loops(seed, count):
         here, found = truths[truths["frame"] == frame], results[results["frame"] == frame]
         a, b = np.repeat(here, len(found)), np.tile(found, len(here))
         iou, cover = rectangle_overlaps(a["rectangle"], b["rectangle"])
-        frames.append((here, found, np.reshape([iou, *box_ious(a["box"], b["box"]), cover], (4, len(here), len(found)))))
+        frames.append(
+            (here, found, np.reshape([iou, *box_ious(a["box"], b["box"]), cover], (4, len(here), len(found))))
+        )
     cases = product(range(3), TYPES[:3], range(3))
     slots = np.reshape([plain_slots(frames, name, level, metric) for metric, name, level in cases], (3, 3, 3, 41))
     with pytest.MonkeyPatch.context() as patch:

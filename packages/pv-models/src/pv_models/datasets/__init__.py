@@ -8,9 +8,11 @@ from pv_data import PointDataError
 from pv_data.datasets.text import visible
 from pv_data.files import holds_scans
 from pv_models.datasets.base import Benchmark
+from pv_models.datasets.kitti import Kitti
 from pv_models.datasets.shapenet import ShapeNet
 
 BENCHMARKS: list[type[Benchmark]] = [
+    Kitti,
     ShapeNet,
 ]
 

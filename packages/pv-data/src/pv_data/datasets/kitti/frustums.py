@@ -81,7 +81,10 @@ def cut_frustums(download: Download, objects: np.ndarray, *, labelled: bool, bar
 def _view(download: Download, objects: np.ndarray) -> Item:
     """One frame's points that lie in any frustum; and each frustum's bearing, points, and points in its 3D box."""
     frame = objects["frame"][0]
-    calibration, sweep = read_calibration(download.file("calib", frame)), read_velodyne(download.file("velodyne", frame))
+    calibration, sweep = (
+        read_calibration(download.file("calib", frame)),
+        read_velodyne(download.file("velodyne", frame)),
+    )
     points = sweep[sweep[:, 0] > NEAREST]
     points[:, :3] = pos = calibration.to_camera(points[:, :3])
     pixels = np.ascontiguousarray(calibration.to_pixels(pos).T, np.float32)

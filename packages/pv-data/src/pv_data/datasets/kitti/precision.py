@@ -47,7 +47,7 @@ def average_precision(truths: np.ndarray, results: np.ndarray) -> dict[int, np.n
 
 
 def _overlapping_pairs(truths: np.ndarray, results: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pairs in one frame that might match, by truth and then result; and (4, P) their METRICS and the result's cover."""
+    """Pairs in one frame that might match, by truth and then result; and (4, P) their IoUs and the result's cover."""
     order = np.argsort(results["frame"], kind="stable")
     first, last = (np.searchsorted(results["frame"][order], truths["frame"], side) for side in ("left", "right"))
     ends = np.cumsum(last - first)
