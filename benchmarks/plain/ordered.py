@@ -1,0 +1,66 @@
+"""What the twins of networks without released checkpoints share."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from pv_ops.profiling import reports
+
+from .layers import Plain
+from .search import gather
+
+CLASSES = {"shapenet": 50, "s3dis": 13}
+
+
+class Ordered(Plain):
+    """A network whose layers come in the same order as ours."""
+
+    def convert(self, state, model):
+        pairs = zip(model.state_dict().items(), self.arrange(dict(state)), strict=True)
+        return {key: tensor.reshape(ours.shape).contiguous() for (key, ours), tensor in pairs}
+
+    def arrange(self, state):
+        """The tensors in our order, each with its values in our order."""
+        return map(channels_last, state.values())
+
+
+def channels_last(tensor):
+    """A weight (out, in, *kernel) as (*kernel, in, out)."""
+    return tensor.movedim((1, 0), (-2, -1)) if tensor.dim() > 1 else tensor
+
+
+def scaled(width, *channels):
+    return [max(int(width * count), 1) for count in channels]
+
+
+def mlp(*channels, conv=nn.Conv1d, norm=nn.BatchNorm1d, kernel=1, **options):
+    layers = nn.Sequential()
+    for before, after in pairwise(channels):
+        layers.extend([conv(before, after, kernel, **options), norm(after), nn.ReLU(True)])
+    return layers
+
+
+def classifier(before, widths, rates, classes):
+    layers = nn.Sequential()
+    for after, rate in zip(widths, rates, strict=True):
+        layers.extend([*mlp(before, after), *([nn.Dropout(rate)] if rate else [])])
+        before = after
+    return layers.append(nn.Conv1d(before, classes, 1))
+
+
+def one_hot(category, like):
+    """(B, 16, 1)."""
+    return F.one_hot(category, 16).to(like)[:, :, None]
+
+
+def with_tiled(feat, *clouds):
+    """feat (B, C, N), followed at every point by the vectors (B, C', 1)."""
+    return torch.cat([feat, *(cloud.expand(-1, -1, feat.shape[2]) for cloud in clouds)], 1)
+
+
+@reports("irregular")
+def offsets(pos, query, index):
+    """(B, 3, M, K): from each query to its neighbours."""
+    return gather(pos, index) - query[..., None]

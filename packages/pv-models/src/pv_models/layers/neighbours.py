@@ -1,0 +1,32 @@
+"""Tables of nearest neighbours in which every slot is filled, and the rows that they name."""
+
+from torch import Tensor
+
+import pv_ops
+from pv_models.layers.geometry import Geometry
+from pv_ops.profiling import reports
+
+
+@reports("irregular")
+def nearest(space: Tensor, batch: Tensor, query: Tensor, query_batch: Tensor, k: int, dilation: int = 1) -> Tensor:
+    """(M, k) int32: every `dilation`-th of the nearest rows of space. A cloud that runs out repeats the nearest."""
+    index, _ = pv_ops.knn(space, query, (k - 1) * dilation + 1, batch=batch, query_batch=query_batch)
+    index = index[:, ::dilation].int()
+    return index.where(index >= 0, index[:, :1])
+
+
+@reports("irregular")
+def neighbourhoods(geometry: Geometry, target: Geometry, k: int, dilation: int) -> tuple[Tensor, Tensor]:
+    """The neighbours (M, k) of the target's points among the geometry's, and the offsets to them (M, k, 3)."""
+    index = nearest(geometry.pos, geometry.batch, target.pos, target.batch, k, dilation)
+    return index, take(geometry.pos, index) - target.pos[:, None]
+
+
+def take(feat: Tensor, index: Tensor) -> Tensor:
+    """(..., C): the rows of feat (N, C) that index (...) names, and zeros for -1."""
+    return add_rows(feat, index.reshape(-1, 1)).view(*index.shape, feat.shape[1])
+
+
+def add_rows(feat: Tensor, index: Tensor) -> Tensor:
+    """(M, C): the sum of the rows of feat (N, C) that each row of index (M, K) names."""
+    return pv_ops.weighted_gather(feat, index, feat.new_ones(index.shape), check=False)
