@@ -45,8 +45,8 @@ class PlainXConv(nn.Module):
     def mix(self, delta, feat):
         matrix = self.transform[0](delta)
         for layer in self.transform[1:]:  # a matrix's columns are the channels
-            matrix = layer(matrix.squeeze(3).unflatten(1, (self.k, self.k)).permute(0, 2, 3, 1))
-        matrix = matrix.squeeze(3).mT.unflatten(2, (self.k, self.k))
+            matrix = layer(matrix.view(len(matrix), self.k, self.k, -1).permute(0, 2, 3, 1))
+        matrix = matrix.view(len(matrix), self.k, self.k, -1).permute(0, 3, 1, 2)
         return (matrix @ feat.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
     def arrange(self, state, name):

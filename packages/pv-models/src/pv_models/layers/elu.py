@@ -86,4 +86,4 @@ class EluChain(nn.Sequential):
             bias = layer(shift) if isinstance(layer, Dense) else layer.product([shift], layer.bias)
             weight = layer.weight * norm.scale.view(*layer.weight.shape[:-1], 1)
             layer.weight, layer.bias = (nn.Parameter(part, requires_grad=False) for part in (weight, bias[0]))
-            before.norm = nn.Identity()  # type: ignore[assignment]
+            before.norm = nn.Identity()

@@ -17,14 +17,19 @@ def nearest(space: Tensor, batch: Tensor, query: Tensor, query_batch: Tensor, k:
 
 @reports("irregular")
 def neighbourhoods(geometry: Geometry, target: Geometry, k: int, dilation: int) -> tuple[Tensor, Tensor]:
-    """The neighbours (M, k) of the target's points among the geometry's, and the offsets to them (M, k, 3)."""
+    """The geometry's nearest (M, k) to each point of target, and the offsets to them (M, k, 3)."""
     index = nearest(geometry.pos, geometry.batch, target.pos, target.batch, k, dilation)
+    if target is not geometry and (index[:, 0] < 0).any():
+        raise ValueError("target has points in a cloud that has none to convolve")
     return index, take(geometry.pos, index) - target.pos[:, None]
 
 
 def take(feat: Tensor, index: Tensor) -> Tensor:
-    """(..., C): the rows of feat (N, C) that index (...) names, and zeros for -1."""
-    return add_rows(feat, index.reshape(-1, 1)).view(*index.shape, feat.shape[1])
+    """(..., C): the rows of feat (N, C) that index (...) names."""
+    flat = index.flatten()
+    # Copying rows is faster, but its gradient is slower, and on a GPU varies from run to run.
+    rows = add_rows(feat, flat[:, None]) if feat.requires_grad else feat.index_select(0, flat)
+    return rows.view(*index.shape, feat.shape[1])
 
 
 def add_rows(feat: Tensor, index: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class Slices(NamedTuple):
     axes: list[int]  # longest first
     steps: list[int]  # how many directions each step has
     rows: Tensor  # (S, 2) each slice's row of the steps, forwards and backwards
-    sources: Tensor  # (rows / B, B) the reverse of that, into rows flattened, or -1
+    sources: Tensor  # (rows / B, B) the reverse of that, into rows flattened; anything where a row is never read
 
 
 class SliceGRU(nn.Module):
@@ -51,10 +51,11 @@ class SliceGRU(nn.Module):
         inputs = take(inputs.view(-1, 3 * size), slices.sources).to(dtype)
         weight, bias = (torch.cat([part[axis] for axis in slices.axes]) for part in (self.weight, self.bias))
         state, states = inputs.new_zeros(6, inputs.shape[1], size), []
-        for gates, new in zip(*(part.split(slices.steps) for part in inputs.split(2 * size, 2)), strict=True):
-            if (count := len(new)) < len(state):
+        parts = [part.split(slices.steps) for part in inputs.split(2 * size, 2)]
+        for count, gates, new in zip(slices.steps, *parts, strict=True):
+            if count < state.shape[0]:
                 state, weight, bias = state[:count], weight[:count], bias[:count]
-            own_gates, own_new = torch.baddbmm(bias, state, weight).to(dtype).split(2 * size, 2)
+            own_gates, own_new = torch.baddbmm(bias, state, weight).to(dtype).split_with_sizes([2 * size, size], 2)
             reset, update = (gates + own_gates).sigmoid_().chunk(2, 2)
             states.append(state := new.addcmul(reset, own_new).tanh_().lerp(state, update))
         return take(torch.cat(states).flatten(0, 1), slices.rows).flatten(1)
@@ -116,12 +117,12 @@ def _slices(geometry: Geometry, thickness: float) -> Slices:
 
     axes = sorted(range(3), key=lambda axis: -longest[axis])
     steps = [2 * sum(length > step for length in longest) for step in range(max(longest))]
-    sequence = lengths.flatten().repeat_interleave(output_size=sum(sizes))  # of each slice: axis * B + cloud
+    sequence = torch.repeat_interleave(lengths.flatten(), output_size=sum(sizes))  # of each slice: axis * B + cloud
     forwards = torch.arange(len(sequence), device=pos.device) - starts[sequence]
     step = torch.stack([forwards, lengths.flatten()[sequence] - 1 - forwards], 1)
     lanes = starts.new_tensor([[2 * axes.index(axis), 2 * axes.index(axis) + 1] for axis in range(3)])
     first = starts.new_tensor([0, *steps]).cumsum(0)
     rows = (first[step] + lanes[sequence // clouds]) * clouds + (sequence % clouds)[:, None]
-    sources = pv_ops.transposed_map(rows.view(-1, 1), sum(steps) * clouds, check=False).view(-1, clouds)
+    sources = pv_ops.transposed_map(rows.view(-1, 1), sum(steps) * clouds, check=False).view(-1, clouds).clamp_min(0)
     offsets = pv_ops.batch_offsets(keys, len(sequence))
     return Slices(own.int(), (order // 3).int(), offsets, sizes, axes, steps, rows.int(), sources)

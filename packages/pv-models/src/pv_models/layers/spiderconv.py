@@ -49,7 +49,8 @@ class SpiderConv(nn.Module):
     @reports("dynamic")
     def _kernel(self, monomials: Tensor) -> Tensor:
         """(N, k, polynomials)."""
-        return self.taylor(cast_like(monomials, self.taylor.weight).T).unflatten(0, (-1, self.k))
+        weight, bias = self.taylor.weight, self.taylor.bias[:, None]  # in this order it is many times faster
+        return bias.addmm(weight, cast_like(monomials, weight)).T.unflatten(0, (-1, self.k))
 
     def extra_repr(self) -> str:
         return f"k={self.k}"

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pv_models.layers import MLP, Dense, EdgeConv, Geometry
-from pv_models.layers.tnet import per_cloud_product
 from pv_models.layers.pieces import in_pieces
+from pv_models.layers.tnet import per_cloud_product
 from pv_models.networks.base import Segmenter
 from pv_models.networks.config import HeadConfig
 from pv_models.sizes import Width
