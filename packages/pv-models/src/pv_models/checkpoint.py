@@ -57,21 +57,23 @@ def save_model(model: Network, path: str | PathLike[str]) -> None:
 
 
 def load_model(
-    path: str | PathLike[str], *, arch: str | None = None, width: float = 1.0, resolution: float = 1.0
+    path: str | PathLike[str], *, arch: str | None = None, width: float = 1.0, resolution: float = 1.0, **changes: Any
 ) -> Network:
     """Load a model file or run folder, on the CPU and in eval mode. No code from the file is run.
 
     With `arch`, such as "pvcnn.s3dis", the file is a checkpoint of PVCNN's authors. Those do not record
-    `width` or `resolution`, and only a wrong width can be noticed.
+    the other arguments, which are those of `create_model`, and a wrong resolution cannot be noticed.
 
     Raises:
         ModelFileError: the file is missing, damaged, from a later release or of another network.
     """
+    if arch is None and (changes or (width, resolution) != (1, 1)):
+        raise ValueError("a pv3d model file records its own settings; give them only with arch=")
     path = Path(path)
     if arch is None and path.is_dir():
         path /= RUN_MODEL
     with torch.device("meta"):
-        blank = None if arch is None else create_model(arch, width=width, resolution=resolution)
+        blank = None if arch is None else create_model(arch, width=width, resolution=resolution, **changes)
     if not path.is_file():
         raise ModelFileError(path, "no such model file")
     try:
