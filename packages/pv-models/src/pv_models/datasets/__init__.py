@@ -8,13 +8,11 @@ from pv_data import PointDataError
 from pv_data.datasets.text import visible
 from pv_data.files import holds_scans
 from pv_models.datasets.base import Benchmark
+from pv_models.datasets.kitti import Kitti
 from pv_models.datasets.s3dis import S3DIS
 from pv_models.datasets.shapenet import ShapeNet
 
-BENCHMARKS: list[type[Benchmark]] = [
-    ShapeNet,
-    S3DIS,
-]
+BENCHMARKS: list[type[Benchmark]] = [ShapeNet, S3DIS, Kitti]
 
 
 def recognise(data: Sequence[Path]) -> tuple[type[Benchmark], Path] | None:
