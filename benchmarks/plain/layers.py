@@ -36,6 +36,25 @@ class SqueezeExcite(nn.Module):
         return grid * self.fc(grid.mean((2, 3, 4)))[:, :, None, None, None]
 
 
+def voxelize(feat, pos, r, normalize):
+    """The mean of feat in each voxel (B, C, R, R, R), each point's voxel (B, 1, N), and its place (B, 3, N)."""
+    clouds, channels, _ = feat.shape
+    # A float32 mean depends on the order of summing, which can move a point on a border to the next voxel.
+    centred = pos.detach() - pos.detach().double().mean(2, keepdim=True).to(pos.dtype)
+    if normalize:
+        unit = centred / (2 * centred.norm(dim=1, keepdim=True).amax(2, keepdim=True)) + 0.5
+    else:
+        unit = (centred + 1) / 2
+    q = (unit * r).clamp(0, r - 1)
+    x, y, z = q.round().long().split(1, 1)
+    cell = (x * r + y) * r + z
+
+    count = feat.new_zeros(clouds, 1, r**3).scatter_add_(2, cell, torch.ones_like(feat[:, :1]))
+    grid = feat.new_zeros(clouds, channels, r**3)
+    grid.scatter_add_(2, cell.expand_as(feat), feat / count.gather(2, cell))
+    return grid.view(clouds, channels, r, r, r), cell, q
+
+
 class PlainPVConv(nn.Module):
     def __init__(
         self,
@@ -60,21 +79,9 @@ class PlainPVConv(nn.Module):
 
     def forward(self, feat, pos):
         """feat (B, C, N), pos (B, 3, N)."""
-        (clouds, channels, _), r = feat.shape, self.resolution
-        # A float32 mean depends on the order of summing, which can move a point on a border to the next voxel.
-        centred = pos.detach() - pos.detach().double().mean(2, keepdim=True).to(pos.dtype)
-        if self.normalize:
-            unit = centred / (2 * centred.norm(dim=1, keepdim=True).amax(2, keepdim=True)) + 0.5
-        else:
-            unit = (centred + 1) / 2
-        q = (unit * r).clamp(0, r - 1)
-        x, y, z = q.round().long().split(1, 1)
-        cell = (x * r + y) * r + z
-
-        count = feat.new_zeros(clouds, 1, r**3).scatter_add_(2, cell, torch.ones_like(feat[:, :1]))
-        grid = feat.new_zeros(clouds, channels, r**3)
-        grid.scatter_add_(2, cell.expand_as(feat), feat / count.gather(2, cell))
-        grid = self.voxel_layers(grid.view(clouds, channels, r, r, r))
+        r = self.resolution
+        grid, cell, q = voxelize(feat, pos, r, self.normalize)
+        grid = self.voxel_layers(grid)
 
         if self.devoxelize == "nearest":
             out = grid.flatten(2).gather(2, cell.expand(-1, grid.shape[1], -1))

@@ -7,6 +7,7 @@ from torch import nn
 
 from pv_models.graphs import Graphs
 from pv_models.layers.dense import Affine
+from pv_models.layers.elu import EluChain, EluDense
 from pv_models.networks.pooled import Pooled
 from pv_ops import Precision
 
@@ -24,7 +25,9 @@ def optimize(model: M, precision: Precision = "float32", *, graphs: bool = True)
         raise ValueError(f"precision must be 'float32' or 'bfloat16', not {precision!r}")
     fast = deepcopy(model).eval().requires_grad_(False)
     for layer in list(fast.modules()):
-        if isinstance(layer, Affine):
+        if isinstance(layer, EluChain):  # met before the layers inside it
+            layer.fold()
+        if isinstance(layer, Affine | EluDense):
             layer.fold()
             layer.precision = precision
         if isinstance(layer, Pooled):

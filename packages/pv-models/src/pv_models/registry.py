@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from pv_models.networks import frustum, pointnet, pointnet2, pvcnn, pvcnn2
+from pv_models.networks import dgcnn, frustum, pointcnn, pointnet, pointnet2, pvcnn, pvcnn2, rsnet, spidercnn, unet3d
 from pv_models.networks.base import Network
 from pv_models.networks.config import Config
 
@@ -28,6 +28,11 @@ FAMILIES = {
     "frustum-pointnet2": Family(frustum.FrustumPointNet2, {"kitti": frustum.POINTNET2}),
     "pointnet2": Family(pointnet2.PointNet2, pointnet2.PRESETS),
     "pointnet": Family(pointnet.PointNet, pointnet.PRESETS),
+    "dgcnn": Family(dgcnn.DGCNN, dgcnn.PRESETS),
+    "pointcnn": Family(pointcnn.PointCNN, pointcnn.PRESETS),
+    "spidercnn": Family(spidercnn.SpiderCNN, spidercnn.PRESETS),
+    "rsnet": Family(rsnet.RSNet, rsnet.PRESETS),
+    "unet3d": Family(unet3d.UNet3D, unet3d.PRESETS),
 }
 
 

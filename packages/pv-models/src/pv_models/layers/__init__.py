@@ -2,8 +2,27 @@
 
 from pv_models.layers.abstraction import Ball, FeaturePropagation, SetAbstraction
 from pv_models.layers.dense import MLP, Dense
+from pv_models.layers.edgeconv import EdgeConv
 from pv_models.layers.geometry import Geometry
 from pv_models.layers.pvconv import PVConv
+from pv_models.layers.slices import SliceRNN
+from pv_models.layers.spiderconv import SpiderConv
 from pv_models.layers.tnet import TNet
+from pv_models.layers.unet import VoxelUNet
+from pv_models.layers.xconv import XConv
 
-__all__ = ["MLP", "Ball", "Dense", "FeaturePropagation", "Geometry", "PVConv", "SetAbstraction", "TNet"]
+__all__ = [
+    "MLP",
+    "Ball",
+    "Dense",
+    "EdgeConv",
+    "FeaturePropagation",
+    "Geometry",
+    "PVConv",
+    "SetAbstraction",
+    "SliceRNN",
+    "SpiderConv",
+    "TNet",
+    "VoxelUNet",
+    "XConv",
+]

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import pv_ops
 
@@ -35,3 +35,15 @@ def pool_in_pieces(describe: Callable[[slice], Tensor], offsets: Tensor, rows: i
             for some, part in runs(offsets.tolist(), piece)
         ]
     )
+
+
+def piece_for(module: nn.Module, like: Tensor, channels: int) -> int | None:
+    """`piece_rows` once `optimize` has folded the module's batch norms. Until then None, for all rows."""
+    return None if any(isinstance(layer, nn.BatchNorm1d) for layer in module.modules()) else piece_rows(like, channels)
+
+
+def in_pieces(describe: Callable[[slice], Tensor], rows: int, piece: int | None) -> Tensor:
+    """describe(all rows), computed for `piece` rows at a time, or else at once."""
+    if piece is None or rows <= piece:
+        return describe(slice(0, rows))
+    return torch.cat([describe(slice(start, start + piece)) for start in range(0, rows, piece)])
