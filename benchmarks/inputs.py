@@ -4,6 +4,7 @@ Where `data` is None, generated surfaces that fill as many voxels stand in for t
 """
 
 import os
+import shutil
 import tarfile
 import tempfile
 from functools import cache
@@ -138,9 +139,11 @@ def real_frustums(data, clouds, points):
 
 
 def unpack(data, name, folder):
-    """The folder, with one of the sample archives in it."""
+    """The folder, with one of the sample archives in it, and the text files that lie beside that."""
     with tarfile.open(data / name / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
+    for text in (data / name).glob("*.txt"):
+        shutil.copyfile(text, folder / text.name)
     return folder
 
 

@@ -6,10 +6,15 @@ Those that PVCNN's authors released name their parameters as their checkpoints d
 
 from functools import partial
 
+from .dgcnn import PlainDGCNN
 from .frustum import PlainFrustum
 from .layers import PlainPVConv, channels_first, flat, unsettle
+from .pointcnn import PlainPointCNN
 from .pointnet import PlainPointNet, PlainPointNet2
 from .pvcnn import PlainPVCNN, PlainPVCNN2
+from .rsnet import PlainRSNet
+from .spidercnn import PlainSpiderCNN
+from .unet3d import PlainUNet3D
 
 __all__ = ["PLAIN", "PlainPVConv", "channels_first", "flat", "unsettle"]
 
@@ -20,4 +25,9 @@ PLAIN = {
     "pointnet": PlainPointNet,
     "pointnet2": PlainPointNet2,
     **{f"frustum-{family}": partial(PlainFrustum, family) for family in ("pointnet", "pointnet2", "pvcnn")},
+    "dgcnn": PlainDGCNN,
+    "pointcnn": PlainPointCNN,
+    "spidercnn": PlainSpiderCNN,
+    "rsnet": PlainRSNet,
+    "unet3d": PlainUNet3D,
 }
