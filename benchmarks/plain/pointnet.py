@@ -2,7 +2,7 @@ import torch
 from torch import nn
 
 from .layers import Plain, SharedMLP, chain, classifier, fully_connected, one_hot, tile
-from .search import ball_query, furthest, gather, knn
+from .search import ball_query, furthest, gather, three_nearest
 
 
 class Transformer(nn.Module):
@@ -76,7 +76,7 @@ class Propagation(nn.Module):
     def forward(self, coarse, centres, skip, pos):
         if centres is None:
             return self.mlp(torch.cat([tile(coarse[..., 0], skip), skip], 1))
-        index, squares = knn(centres, pos, 3)
+        index, squares = three_nearest(centres, pos)
         weight = 1 / squares.clamp(1e-10, 1e10)
         weight /= weight.sum(2, keepdim=True)
         spread = sum(gather(coarse, index[..., k]) * weight[:, None, :, k] for k in range(3))

@@ -34,6 +34,15 @@ def knn(pos, query, k):
 
 
 @reports("irregular")
+def three_nearest(pos, query):
+    """As `knn`. A tie for the third place, which lidar's rounded coordinates bring about, goes to the lower index."""
+    index, squares = knn(pos, query, 4)
+    tied = squares[..., 2] == squares[..., 3]
+    index[..., 2] = index[..., 2:].amin(2).where(tied, index[..., 2])
+    return index[..., :3], squares[..., :3]
+
+
+@reports("irregular")
 @torch.no_grad()
 def ball_query(pos, query, radius, k):
     """(B, M, k): the first k points within the radius. Spare slots repeat the first."""
