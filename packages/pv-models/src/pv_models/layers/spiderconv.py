@@ -50,7 +50,7 @@ class SpiderConv(nn.Module):
     def _kernel(self, monomials: Tensor) -> Tensor:
         """(N, k, polynomials)."""
         weight, bias = self.taylor.weight, self.taylor.bias[:, None]  # in this order it is many times faster
-        return bias.addmm(weight, cast_like(monomials, weight)).T.unflatten(0, (-1, self.k))
+        return bias.addmm(weight, cast_like(monomials, weight)).T.contiguous().unflatten(0, (-1, self.k))
 
     def extra_repr(self) -> str:
         return f"k={self.k}"

@@ -20,15 +20,17 @@ from pv_models.layers.pvconv import VoxelConv
 from pv_models.layers.sparse_grid import Level, build_levels
 from pv_ops.profiling import reports
 
+TABLE_CHANNELS = 64  # from here on, a CPU convolves even a whole grid faster through a table
+
 
 class Stage(NamedTuple):
     """The tables between one grid and the next, which has half its side, rounded up."""
 
     children: Tensor  # (V' * 8,) the encoder's rows under each coarse voxel
-    coarse: Tensor  # (V', 27) convolves the whole coarse grid
+    coarse: pv_ops.Voxels  # all V' of them
     skip: Tensor  # (V,) the encoder's rows at the voxels that the decoder reads
     parent: Tensor  # (V,) those voxels as children of the coarse rows: row * 8 + corner
-    fine: tuple[Tensor, Tensor]  # the decoder's two convolutions
+    fine: list[pv_ops.Voxels]  # what the decoder reads, and where its two convolutions are computed
 
 
 class Plan(NamedTuple):
@@ -37,14 +39,24 @@ class Plan(NamedTuple):
     reads: Tensor  # (N,) each point's row of the last convolution
 
 
-class GridConv(Affine):
-    """3 x 3 x 3 convolution, batch norm and ReLU, onto the voxels of a table."""
+class GridConv(VoxelConv):
+    """3 x 3 x 3 convolution, batch norm and ReLU."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__((27, in_channels, out_channels), slope=0.0, eps=1e-5)
+        super().__init__(in_channels, out_channels, 3)
+        self.norm, self.slope = RowNorm(out_channels), 0.0
 
-    def forward(self, feat: Tensor, table: Tensor) -> Tensor:
+
+class SetConv(GridConv):
+    """The same, from one set of voxels onto another, without a background."""
+
+    def forward(self, feat: Tensor, source: pv_ops.Voxels, target: pv_ops.Voxels) -> Tensor:  # type: ignore[override]
+        narrow = len(self.bias) < TABLE_CHANNELS and self.precision == "float32"
+        if source is target and (narrow or not feat.is_cpu):  # the whole grid
+            grid = feat.unflatten(0, target.rows.shape).movedim(4, 1)  # still channels last in memory
+            return self.finish(self.dense(grid).movedim(1, 4).flatten(0, 3))
         weight, bias, slope = self.operands()
+        table = pv_ops.kernel_map(source, target)
         out = pv_ops.table_conv(feat, weight, table, bias, slope=slope, precision=self.precision, check=False)
         return self.finish(out)
 
@@ -82,12 +94,12 @@ class VoxelUNet(nn.Module):
             raise ValueError("a U-Net needs two levels or more; widths, in_channels and resolution must be positive")
         self.in_channels, self.out_channels = in_channels, widths[0][1]
         self.resolution, self.normalize = resolution, normalize
-        self.stem = nn.ModuleList(_stem_conv(*sizes) for sizes in pairwise((in_channels, *widths[0])))
+        self.stem = nn.ModuleList(GridConv(*sizes) for sizes in pairwise((in_channels, *widths[0])))
         self.down, self.up, self.decoder = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         for (_, fine), (middle, coarse) in pairwise(widths):
-            self.down.append(nn.ModuleList([GridConv(fine, middle), GridConv(middle, coarse)]))
+            self.down.append(nn.ModuleList([SetConv(fine, middle), SetConv(middle, coarse)]))
             self.up.append(UpConv(coarse))
-            self.decoder.append(nn.ModuleList([GridConv(fine + coarse, fine), GridConv(fine, fine)]))
+            self.decoder.append(nn.ModuleList([SetConv(fine + coarse, fine), SetConv(fine, fine)]))
 
     def forward(
         self, pos: Tensor, feat: Tensor, batch: Tensor | None = None, geometry: Geometry | None = None
@@ -118,21 +130,15 @@ class VoxelUNet(nn.Module):
             skips.append(take(feat, stage.skip))
             feat = _pool(feat, stage.children, piece)
             for conv in convs.children():
-                feat = conv(feat, stage.coarse)
+                feat = conv(feat, stage.coarse, stage.coarse)
         for stage, up, convs in reversed(list(zip(plan.stages, self.up, self.decoder, strict=True))):
             feat = torch.cat([skips.pop(), take(up(feat), stage.parent)], 1)
-            for conv, table in zip(convs.children(), stage.fine, strict=True):
-                feat = conv(feat, table)
+            for conv, sets in zip(convs.children(), pairwise(stage.fine), strict=True):
+                feat = conv(feat, *sets)
         return take(feat, plan.reads)
 
     def extra_repr(self) -> str:
         return f"resolution={self.resolution}, normalize={self.normalize}"
-
-
-def _stem_conv(in_channels: int, out_channels: int) -> VoxelConv:
-    conv = VoxelConv(in_channels, out_channels, 3)
-    conv.norm, conv.slope = RowNorm(out_channels), 0.0
-    return conv
 
 
 def _pool(feat: Tensor, children: Tensor, piece: int | None) -> Tensor:
@@ -155,22 +161,16 @@ def _plan(geometry: Geometry, side: int, normalize: bool, depth: int, whole: boo
     rows = last.voxels.rows.where(last.voxels.rows >= 0, len(last.voxels) + last.background.kind.view((side,) * 3))
     wanted = every(side) if whole else grid.occupied
     plan = Plan(stem, [], wanted.find(grid.nearest[:, 0]))
-    table = pv_ops.kernel_map(wanted, wanted) if whole else None
     for level in range(1, depth + 1):
-        if table is None:
-            middle, read = cover(wanted.keys, side, 1), cover(wanted.keys, side, 2)
-            fine = pv_ops.kernel_map(read, middle), pv_ops.kernel_map(middle, wanted)
-        else:
-            read, fine = wanted, (table, table)
+        fine = [wanted] * 3 if whole else [cover(wanted.keys, side, 2), cover(wanted.keys, side, 1), wanted]
         half = (side + 1) // 2
-        coarse, keys = every(half), read.keys
+        coarse, keys = every(half), fine[0].keys
         cloud, x, y, z = keys // side**3, keys // side**2 % side, keys // side % side, keys % side
         parents = ((cloud * half + x // 2) * half + y // 2) * half + z // 2
         wanted = coarse if whole or level == depth else cover(parents, half)
         parent = wanted.find(parents) * 8 + x % 2 * 4 + y % 2 * 2 + z % 2
-        stage = Stage(_children(rows), pv_ops.kernel_map(coarse, coarse), rows.flatten()[keys], parent, fine)
-        plan.stages.append(stage)
-        rows, side, table = coarse.rows, half, stage.coarse if whole else None
+        plan.stages.append(Stage(_children(rows), coarse, rows.flatten()[keys], parent, fine))
+        rows, side = coarse.rows, half
     return plan
 
 
