@@ -4,19 +4,27 @@ Dense channels-first tensors, stock layers, a tiled global feature. They compute
 Those that PVCNN's authors released name their parameters as their checkpoints do.
 """
 
+from functools import partial
+
 from .dgcnn import PlainDGCNN
-from .layers import PlainPVConv, channels_first, unsettle
+from .frustum import PlainFrustum
+from .layers import PlainPVConv, channels_first, flat, unsettle
 from .pointcnn import PlainPointCNN
-from .pvcnn import PlainPVCNN
+from .pointnet import PlainPointNet, PlainPointNet2
+from .pvcnn import PlainPVCNN, PlainPVCNN2
 from .rsnet import PlainRSNet
 from .spidercnn import PlainSpiderCNN
 from .unet3d import PlainUNet3D
 
-__all__ = ["PLAIN", "PlainPVCNN", "PlainPVConv", "channels_first", "unsettle"]
+__all__ = ["PLAIN", "PlainPVConv", "channels_first", "flat", "unsettle"]
 
 # By family. Each is built from the preset's name, the width and the resolution.
 PLAIN = {
     "pvcnn": PlainPVCNN,
+    "pvcnn2": PlainPVCNN2,
+    "pointnet": PlainPointNet,
+    "pointnet2": PlainPointNet2,
+    **{f"frustum-{family}": partial(PlainFrustum, family) for family in ("pointnet", "pointnet2", "pvcnn")},
     "dgcnn": PlainDGCNN,
     "pointcnn": PlainPointCNN,
     "spidercnn": PlainSpiderCNN,
