@@ -79,14 +79,14 @@ class Kitti(Benchmark):
         if self.options.results:
             write_results(self.options.results, frames, runs[0][0])
         values: dict[str, Any] = {"frames": len(frames), "frustums": len(frustums), "runs": len(runs)}
-        scope = f"{len(frustums)} {source} in {len(frames)} frames"
+        scope = f"{len(frustums):,} {source} in {len(frames):,} frames"
         if not labelled:
             protocol = f"No score, as testing/ has no labels. Result files for {scope}."
             return Scores(protocol, values, ["", "count"], list(values.items()))
         fit = runs[0] if frustums is self.true else _estimate(evaluation, self.true, "true 2D boxes", 1)[0]
         values |= score_runs(self.truths, [results for results, _ in runs]) | score_fits(self.true.objects, *fit)
         protocol = (
-            f"KITTI's AP from {scope}, the mean of {len(runs)} seeded run{'s' * (len(runs) > 1)}. "
+            f"AP from {scope}, the mean of {len(runs)} seeded run{'s' * (len(runs) > 1)}. "
             "IoU and mask accuracy are of one run on the true 2D boxes."
         )
         return Scores(protocol, values, *tabulate(values))
@@ -99,7 +99,7 @@ class Kitti(Benchmark):
             return []
         count, found = len(self.frames[split]), []
         if count != _FRAMES[split]:
-            found.append(f"The {split} split has {count} frames; the paper's has {_FRAMES[split]}.")
+            found.append(f"The {split} split has {count:,} frames; the paper's has {_FRAMES[split]:,}.")
         if split == "training":
             return [*found, "The depth shift is noise around 0; a fault in the authors' code makes it constant."]
         if shared := self._trained_on(self.frames[split]):
@@ -107,10 +107,10 @@ class Kitti(Benchmark):
         if self.detections is None:
             found.append("True 2D boxes stand in for a detector's, so AP is not comparable; give --detections.")
         elif len(self.detections) != _DETECTIONS:
-            found.append(f"There are {len(self.detections)} 2D detections; the paper's list has {_DETECTIONS}.")
+            found.append(f"There are {len(self.detections):,} 2D detections; the paper's list has {_DETECTIONS:,}.")
         if (runs := self.options.runs or RUNS) != RUNS:
             found.append(f"The number of runs is {runs}; the paper averages {RUNS}.")
-        return [*found, "The box networks take their 512 points evenly from a shuffled frustum, not by a second draw."]
+        return [*found, "The box networks take their points evenly from a shuffled frustum, not by a second draw."]
 
     def _list(self, name: str) -> Path:
         if path := getattr(self.options, f"{name}_list") or self.download.find_split(name):

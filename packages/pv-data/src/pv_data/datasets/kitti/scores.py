@@ -1,6 +1,7 @@
 """Scores in per cent, as plain values for JSON. One that nothing counts towards is None."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -37,21 +38,15 @@ def score_fits(truths: np.ndarray, results: np.ndarray, mask_accuracy: np.ndarra
     return {"fit": fits}
 
 
-def tabulate(scores: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+def tabulate(scores: dict[str, Any]) -> tuple[list[str], list[list[object]]]:
     """The header and rows of a table of both kinds of score, with a column for each class."""
-
-    def cell(*values: float | None) -> str:
-        return " / ".join("-" if value is None else f"{value:.2f}" for value in values)
-
     rows = [
-        [f"{metric.upper()} AP{points}", *(cell(*levels.values()) for levels in by_class.values())]
-        for points in (11, 40)
-        for metric, by_class in reversed(scores[f"ap{points}"].items())
+        [f"{metric.upper()} AP{points} {level}", *(scores[f"ap{points}"][metric][c][level] for c in CLASSES), None]
+        for metric, points, level in product(reversed(METRICS), (11, 40), DIFFICULTIES)
     ]
     for title, name in ("3D IoU", "iou_3d"), ("box accuracy", "box_accuracy"), ("mask accuracy", "mask_accuracy"):
-        every, *by_class = (cell(scores["fit"][group][name]) for group in ("all", *CLASSES))
-        rows.append([f"{title} (all: {every})", *by_class])
-    return [" / ".join(DIFFICULTIES), *CLASSES], rows
+        rows.append([title, *(fit[name] for fit in scores["fit"].values())])
+    return ["%", *scores["fit"]], rows
 
 
 def _named(values: np.ndarray, *axes: Sequence[str]) -> Any:
