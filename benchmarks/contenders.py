@@ -16,7 +16,8 @@ WIDTHS = pick([1.0, 0.5, 0.25], [0.125])
 
 def standard_shape(name):
     """Clouds, and points in each."""
-    return pick(published_batch(name), (2, 512))
+    clouds, points = pick(published_batch(name), (2, 1024 if name.startswith("pvcnn2") else 512))
+    return 1 if name.startswith("unet3d") else clouds, points  # a batch of 96^3 grids takes a minute
 
 
 def describe(name, width, shape=None):
@@ -71,7 +72,7 @@ def has_twin(name):
 
 def _networks(name, width, resolution):
     if has_twin(name):
-        return calibrated_twins(name, width, resolution, pick((), (4, 512)))
+        return calibrated_twins(name, width, resolution, standard_shape(name) if name not in PUBLISHED else ())
     torch.manual_seed(0)
     model = create_model(name, width=width, resolution=resolution).eval()
     with calibrating(model):

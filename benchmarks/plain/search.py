@@ -35,10 +35,11 @@ def knn(pos, query, k):
 
 @reports("irregular")
 def three_nearest(pos, query):
-    """As `knn`. A tie for the third place, which lidar's rounded coordinates bring about, goes to the lower index."""
+    """As `knn`. Ties, which lidar's rounded coordinates bring about, go to the lower index, as published."""
     index, squares = knn(pos, query, 4)
-    tied = squares[..., 2] == squares[..., 3]
-    index[..., 2] = index[..., 2:].amin(2).where(tied, index[..., 2])
+    tied = (squares[..., 2] == squares[..., 3]) & (squares[..., 0] > 0)  # on a centre, the others weigh nothing
+    cloud, row = tied.nonzero(as_tuple=True)
+    index[cloud, row] = _squares(pos[cloud], query[cloud, :, row, None])[:, 0].argsort(stable=True)[:, :4]
     return index[..., :3], squares[..., :3]
 
 

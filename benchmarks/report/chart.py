@@ -16,8 +16,8 @@ def draw(inference, models, path):
     """From the rows of the groups Inference and Models."""
     figure = Figure(figsize=(12, 4.6), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-    _speed(left, {case: row.figures for case, row in inference.items() if row.figures})
-    _breakdown(right, {case: row.figures for case, row in models.items() if row.figures})
+    _speed(left, {case: row.figures for case, row in inference.items() if row.figures and case.startswith("pvcnn.")})
+    _breakdown(right, {case: row.figures for case, row in models.items() if row.figures and case.startswith("pvcnn.")})
     for axes in left, right:
         axes.spines[["top", "right"]].set_visible(False)
         if axes.containers:

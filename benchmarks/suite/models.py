@@ -1,4 +1,4 @@
-"""Latency, memory and breakdown of every registered model, beside its plain twin if it has one."""
+"""Latency, memory and breakdown of every registered model, and of plain PVCNN."""
 
 from functools import partial
 
@@ -19,14 +19,18 @@ def breakdown(table):
     return {kind: float(table[f"{kind}_ms"].sum()) / 1e3 for kind in KINDS}
 
 
+def measured(name):
+    return ("pv3d", "plain") if name in PUBLISHED else ("pv3d",)
+
+
 def measure_model(name, width):
-    contenders = sides(name, width)
+    contenders = {side: pair for side, pair in sides(name, width).items() if side in measured(name)}
     runs = {side: partial(inference(side, network), *args) for side, (network, args) in contenders.items()}
     with torch.inference_mode():
-        times = alternate(runs)
+        times = alternate(runs, seconds=1)
     rows = {}
     for side, run in runs.items():
-        table = profile(run.func, *run.args, repeats=pick(1 if times[side] > 1 else 5, 1))
+        table = profile(run.func, *run.args, repeats=pick(1 if times[side] > 0.3 else 5, 1))
         rows[side] = breakdown(table) | {
             "latency": times[side],
             "memory": once(peak, "inference", side, name, width)[0],
@@ -37,11 +41,7 @@ def measure_model(name, width):
 
 
 class Models(Group):
-    cases = {
-        f"{describe(name, WIDTHS[0])}, {side}": (name, side)
-        for name in list_models()
-        for side in (("pv3d", "plain") if name in PUBLISHED else ("pv3d",))
-    }
+    cases = {f"{describe(name, WIDTHS[0])}, {side}": (name, side) for name in list_models() for side in measured(name)}
     figures = {
         "latency": Figure("Latency, ms"),
         **BREAKDOWN,

@@ -6,6 +6,7 @@ import torch
 from benchmarks.harness import check_close
 from benchmarks.inputs import calibrated_twins, real_batch, twins
 from benchmarks.plain import PLAIN, unsettle
+from benchmarks.suite.networks import check
 from pv_models import ModelFileError, create_model, load_model, optimize
 
 PARAMETERS = {  # at widths 1, 0.5, 0.25 and 0.125
@@ -48,7 +49,7 @@ def test_real_clouds_give_what_plain_gives(name, real_data):
     model, plain = calibrated_twins(name, 0.125, 0.5, shape)
     args = real_batch(model, name, *shape)
     with torch.no_grad():
-        check_close(name, optimize(model)(*args), plain.flat(*args))
+        check(name, {"pv3d": optimize(model)(*args), "plain": plain.flat(*args)})
 
 
 @every

@@ -16,7 +16,7 @@ from pv_data.files import new_file
 from pv_models import authors
 from pv_models.networks.base import Network
 from pv_models.networks.config import Config
-from pv_models.origin import Origin, origin_of, set_origin
+from pv_models.origin import Origin
 from pv_models.registry import FAMILIES, create_model, family_of
 from pv_models.task import Task
 
@@ -49,7 +49,7 @@ def save_model(model: Network, path: str | PathLike[str]) -> None:
         raise ValueError(
             f"cannot save this model, because {cause}; save the original, not an optimized or altered copy"
         )
-    header = msgspec.json.encode(_Header(FORMAT_VERSION, family, model.config, model.task, origin_of(model))).decode()
+    header = msgspec.json.encode(_Header(FORMAT_VERSION, family, model.config, model.task, model.origin)).decode()
     # One key, because safetensors writes several in an order that changes from run to run.
     metadata = {"pv3d": f'{header[:-1]},"crc32":{checksum(header, state)}}}'}
     with new_file(Path(path), replace=True) as file:
@@ -109,7 +109,7 @@ def _read(path: Path) -> tuple[Network, dict[str, Tensor]]:
     if header.family not in FAMILIES:
         raise ModelFileError(path, f"holds a {header.family!r} network, which this pv3d does not have; upgrade")
     model = _skeleton(header.family, msgspec.convert(header.config, FAMILIES[header.family].config))
-    set_origin(model, header.origin)
+    model.origin = header.origin
     model.task = task = header.task
     if task and (task.preparation.channels, len(task.classes)) != (
         model.config.in_channels,

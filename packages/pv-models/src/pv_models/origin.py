@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
-
 from pv_models.recipes import Recipe
 
 
@@ -24,11 +22,3 @@ class Origin:
             "recipe": self.recipe.describe(),
             "departures": self.departures,
         }
-
-
-def origin_of(model: nn.Module) -> Origin | None:
-    return vars(model).get("origin")
-
-
-def set_origin(model: nn.Module, origin: Origin | None) -> None:
-    vars(model)["origin"] = origin

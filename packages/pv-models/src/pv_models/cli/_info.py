@@ -55,9 +55,8 @@ def _cloud(path: Path, screen: Screen) -> Report:
 
 def _model(path: Path) -> Report:
     from pv_models.checkpoint import load_model  # here, so that describing a cloud does not wait for torch
-    from pv_models.origin import origin_of
 
     model = load_model(path)
     parameters = sum(p.numel() for p in model.parameters())
-    source = model.task or origin_of(model)
+    source = model.task or model.origin
     return {"file": str(path), "parameters": parameters, **(source.describe() if source else {})}

@@ -18,7 +18,6 @@ from pv_models.devices import Placement
 from pv_models.inference import optimize
 from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs
-from pv_models.origin import origin_of
 from pv_models.task import Task
 
 Advance = Callable[[float], None]
@@ -67,7 +66,7 @@ def run(
 
 def load_labeller(path: Path) -> tuple[nn.Module, Task]:
     model = load_model(path)
-    if origin := origin_of(model):
+    if origin := model.origin:
         cause = f"was trained on the {origin.recipe.dataset} benchmark, whose inputs and classes LAS files do not have"
         raise ModelFileError(path, f"{cause}; make a model for them with `pv3d train` on labelled LAS files")
     if model.task is None:

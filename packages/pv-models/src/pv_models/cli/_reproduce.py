@@ -18,7 +18,7 @@ from pv_models.datasets.state import State, load_state, save_state
 from pv_models.datasets.training import SHORT_RUN, Batches, Training
 from pv_models.devices import Placement
 from pv_models.networks.base import Network
-from pv_models.origin import Origin, set_origin
+from pv_models.origin import Origin
 from pv_models.recipes import Recipe, composing
 
 STATE, PEER_MODEL = "state.safetensors", "peer.safetensors"
@@ -57,7 +57,7 @@ def run(
     origin = Origin(recipe, steps, parts, benchmark.options.test_area, departures)
     files = dict(zip(("model", "peer"), (out / RUN_MODEL, out / PEER_MODEL)[: len(models)], strict=False))
     for model, path in zip(models, files.values(), strict=True):
-        set_origin(model, origin)
+        model.origin = origin
         save_model(model, path)
     screen.say(f"Trained {steps:,} steps in {seconds:,.0f} s. Model: {' and '.join(map(str, files.values()))}")
 

@@ -13,7 +13,6 @@ from pv_models.datasets.clouds import Evaluation
 from pv_models.devices import Placement
 from pv_models.inference import optimize
 from pv_models.networks.base import Network
-from pv_models.origin import origin_of
 from pv_models.recipes import Recipe
 from pv_models.recipes.composing import misfit, published
 from pv_models.registry import family_of
@@ -35,7 +34,7 @@ def run(
     elif network:
         raise ValueError(f"--{next(iter(network))} goes with --arch; a pv3d model file has its own")
     model = load_model(path, **network)
-    origin, family = origin_of(model), family_of(model)
+    origin, family = model.origin, family_of(model)
     if model.task or (origin and origin.recipe.dataset != kind.name):
         data = origin.recipe.dataset if origin else "LAS files"
         raise ModelFileError(path, f"was trained on {data}, so it cannot be scored on {kind.title}")
@@ -58,7 +57,7 @@ def open_benchmark(kind: type[Benchmark], root: Path, choices: dict[str, Any]) -
 
 def score(model: Network, benchmark: Benchmark, recipe: Recipe, placement: Placement, screen: Screen) -> Report:
     """Score a model on the prepared test split, with the recipe's points, seed and batch."""
-    origin, departures = origin_of(model), []
+    origin, departures = model.origin, []
     seen = sorted(set(origin.trained_on) & set(benchmark.parts("test"))) if origin else None
     if seen:
         departures.append(f"NOT A TEST SCORE: the model was trained on {abridged(seen)}.")

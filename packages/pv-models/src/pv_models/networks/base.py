@@ -12,6 +12,7 @@ from pv_models.layers.geometry import Geometry
 from pv_models.networks.config import Config, HeadConfig
 
 if TYPE_CHECKING:
+    from pv_models.origin import Origin
     from pv_models.task import Task
 
 C = TypeVar("C", bound=Config)
@@ -24,7 +25,9 @@ class Network(nn.Module, Generic[C]):
     def __init__(self, config: C) -> None:
         super().__init__()
         self.config = config
-        self.task: Task | None = None  # set by `pv3d train`, and saved with the weights
+        # `pv3d train` sets one of these, on scans or on a benchmark. Both are saved with the weights.
+        self.task: Task | None = None
+        self.origin: Origin | None = None
 
     def forward(
         self, pos: Tensor, feat: Tensor | None = None, batch: Tensor | None = None, category: Tensor | None = None
