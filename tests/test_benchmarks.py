@@ -56,7 +56,10 @@ def test_every_public_operator_has_a_case():
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 def test_a_model_joins_by_being_registered(monkeypatch, real_data, race):
-    monkeypatch.setitem(registry._MODELS, "new.tiny", registry._MODELS["pvcnn.scan"].scaled(0.25, 0.25))
+    network, presets = registry.FAMILIES["pvcnn"]
+    monkeypatch.setitem(
+        registry.FAMILIES, "new", registry.Family(network, {"tiny": presets["scan"].scaled(0.25, 0.25)})
+    )
     models = runpy.run_module("benchmarks.suite.models")["Models"]
     [case] = [case for case in models.params[0] if case.startswith("new.tiny")]
     assert models.row(case).keys() == models.figures.keys()
