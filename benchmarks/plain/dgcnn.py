@@ -3,7 +3,8 @@ from torch import nn
 
 from pv_ops.profiling import reports
 
-from .ordered import CLASSES, Ordered, classifier, mlp, one_hot, scaled, with_tiled
+from .layers import classifier, one_hot, tile
+from .ordered import CLASSES, Ordered, mlp, scaled
 from .search import gather, knn
 
 
@@ -39,7 +40,7 @@ class PlainDGCNN(Ordered):
     def __init__(self, preset, width=1.0, resolution=1.0):
         super().__init__()
         self.parts = preset == "shapenet"
-        c64, c128, c256, c512, c1024 = scaled(width, 64, 128, 256, 512, 1024)
+        c64, c1024 = scaled(width, 64, 1024)
         if self.parts:
             self.transform = PlainTransform(width)
         sizes = (3 if self.parts else 9, c64, c64), (c64, c64, c64), (c64, c64)
@@ -47,8 +48,8 @@ class PlainDGCNN(Ordered):
         self.point = mlp(3 * c64, c1024)
         if self.parts:
             self.category = mlp(16, c64)
-        head = (4 * c64 + c1024, (c256, c256, c128), (0.4, 0.4, 0))
-        self.head = classifier(*head if self.parts else (3 * c64 + c1024, (c512, c256), (0, 0.3)), CLASSES[preset])
+        steps = (256, 0.4, 256, 0.4, 128) if self.parts else (512, 256, 0.3)
+        self.head = classifier(3 * c64 + c1024 + c64 * self.parts, steps, CLASSES[preset], width)
 
     def forward(self, feat, category=None):
         feat = self.transform(feat[:, :3]) if self.parts else feat
@@ -57,7 +58,7 @@ class PlainDGCNN(Ordered):
             space = feat = conv(feat, space)
             outputs.append(feat)
         local = torch.cat(outputs, 1)
-        clouds = [self.point(local).amax(2, keepdim=True)]
+        clouds = [self.point(local).amax(2)]
         if self.parts:
-            clouds.append(self.category(one_hot(category, local)))
-        return self.head(with_tiled(local, *clouds))
+            clouds.append(self.category(one_hot(category, 16, local)[:, :, None]).squeeze(2))
+        return self.head(torch.cat([local, tile(torch.cat(clouds, 1), local)], 1))

@@ -3,12 +3,11 @@
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from pv_ops.profiling import reports
 
-from .layers import Plain
+from .layers import Plain, one_hot, tile
 from .search import gather
 
 CLASSES = {"shapenet": 50, "s3dis": 13}
@@ -42,22 +41,8 @@ def mlp(*channels, conv=nn.Conv1d, norm=nn.BatchNorm1d, kernel=1, **options):
     return layers
 
 
-def classifier(before, widths, rates, classes):
-    layers = nn.Sequential()
-    for after, rate in zip(widths, rates, strict=True):
-        layers.extend([*mlp(before, after), *([nn.Dropout(rate)] if rate else [])])
-        before = after
-    return layers.append(nn.Conv1d(before, classes, 1))
-
-
-def one_hot(category, like):
-    """(B, 16, 1)."""
-    return F.one_hot(category, 16).to(like)[:, :, None]
-
-
-def with_tiled(feat, *clouds):
-    """feat (B, C, N), followed at every point by the vectors (B, C', 1)."""
-    return torch.cat([feat, *(cloud.expand(-1, -1, feat.shape[2]) for cloud in clouds)], 1)
+def with_category(feat, category):
+    return feat if category is None else torch.cat([feat, tile(one_hot(category, 16, feat), feat)], 1)
 
 
 @reports("irregular")

@@ -2,7 +2,8 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from .ordered import CLASSES, Ordered, classifier, mlp, one_hot, scaled, with_tiled
+from .layers import classifier
+from .ordered import CLASSES, Ordered, mlp, scaled, with_category
 from .search import gather
 
 
@@ -41,14 +42,14 @@ class PlainSliceRNN(nn.Module):
 class PlainRSNet(Ordered):
     def __init__(self, preset, width=1.0, resolution=1.0):
         super().__init__()
-        parts, (c64, c128, c256, c512) = preset == "shapenet", scaled(width, 64, 128, 256, 512)
+        parts, (c64, c128, c256) = preset == "shapenet", scaled(width, 64, 128, 256)
         self.stem = mlp(6 if parts else 9, c64, c64, c64)
         self.slices = PlainSliceRNN(c64, [c256, c128, c64, c64, c128, c256])
-        self.head = classifier(2 * c256 + 16 * parts, (c512, c256), (0, 0.3), CLASSES[preset])
+        self.head = classifier(2 * c256 + 16 * parts, (512, 256, 0.3), CLASSES[preset], width)
 
     def forward(self, feat, category=None):
         feat = self.slices(self.stem(feat), feat[:, :3])
-        return self.head(feat if category is None else with_tiled(feat, one_hot(category, feat)))
+        return self.head(with_category(feat, category))
 
     def arrange(self, state):
         stem, head = ({key: state[key] for key in state if key.startswith(part)} for part in ("stem", "head"))

@@ -3,7 +3,8 @@ from torch import nn
 
 from pv_ops.profiling import reports
 
-from .ordered import CLASSES, Ordered, classifier, mlp, offsets, one_hot, scaled, with_tiled
+from .layers import classifier, one_hot, tile
+from .ordered import CLASSES, Ordered, mlp, offsets, scaled
 from .search import gather, knn
 
 
@@ -35,14 +36,15 @@ class PlainSpiderCNN(Ordered):
         super().__init__()
         widths = scaled(width, 32, 64, 128, 256)
         self.convs = nn.ModuleList(map(PlainSpiderConv, [6, *widths], widths))
-        self.head = classifier(3 * sum(widths) + 16, scaled(width, 256, 256, 128), (0.2, 0.2, 0), CLASSES[preset])
+        self.head = classifier(3 * sum(widths) + 16, (256, 0.2, 256, 0.2, 128), CLASSES[preset], width)
 
     def forward(self, feat, category=None):
         pos = feat[:, :3]
         index, _ = knn(pos, pos, 16)
         terms = monomials(offsets(pos, pos, index))
         local = torch.cat([feat := conv(feat, index, terms) for conv in self.convs], 1)
-        return self.head(with_tiled(local, local.topk(2).values.flatten(1)[:, :, None], one_hot(category, local)))
+        cloud = torch.cat([local.topk(2).values.flatten(1), one_hot(category, 16, local)], 1)
+        return self.head(torch.cat([local, tile(cloud, local)], 1))
 
     def arrange(self, state):
         # Ours keeps the polynomials in an nn.Linear, whose layout is this one's.

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from .layers import voxelize
-from .ordered import CLASSES, Ordered, mlp, one_hot, scaled, with_tiled
+from .ordered import CLASSES, Ordered, mlp, scaled, with_category
 from .search import gather
 
 convolutions = partial(mlp, conv=nn.Conv3d, norm=nn.BatchNorm3d, kernel=3, padding=1)
@@ -33,7 +33,7 @@ class PlainUNet3D(Ordered):
             side = skips[-1].shape[2]
             grid = layers(torch.cat([skips.pop(), up(grid)[..., :side, :side, :side]], 1))
         feat = gather(grid.flatten(2), cell[:, 0])
-        return self.logits(feat if category is None else with_tiled(feat, one_hot(category, feat)))
+        return self.logits(with_category(feat, category))
 
     def arrange(self, state):
         for number in range(3):  # (in, out, *kernel), where ours is (in, kernel, out)
