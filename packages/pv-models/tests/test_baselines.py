@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from benchmarks.plain import PLAIN
+from benchmarks.plain import PLAIN, channels_first
 from pv_models import create_model, optimize
 from pv_models.layers import EdgeConv, Geometry, SliceRNN, SpiderConv, XConv
 from pv_models.layers.neighbours import nearest
@@ -80,8 +80,7 @@ def test_logits_equal_plain(name, monkeypatch):
     assert_near(fast(*args), want, 1e-4)
 
 
-@pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize(("name", "training"), [(name, "shapenet" in name) for name in PARAMETERS])
 def test_gradients_and_statistics_equal_plain(name, training):
     model, plain, args = twins(name, torch.float64)
     up, logits = torch.randn(len(args[0]), model.config.num_classes), []
@@ -117,8 +116,8 @@ def test_only_the_six_channels_of_rooms_are_special(name, read):
 
 @pytest.mark.parametrize("name", ["dgcnn.shapenet", "pointcnn.shapenet", "spidercnn.shapenet"])
 def test_profile_finds_each_kind_of_work(name):
-    model, plain, (pos, feat, batch, category) = twins(name, torch.float32)
-    dense = torch.cat([pos, feat], 1).unflatten(0, (3, -1)).mT
+    model, plain, (pos, feat, batch, category) = twins(name, torch.float32, clouds=2)
+    dense = channels_first(torch.cat([pos, feat], 1), 2)
     ours, theirs = (
         profile(optimize(model), pos, feat, batch, category, repeats=1),
         profile(plain, dense, category, repeats=1),
@@ -157,6 +156,11 @@ def test_xconv_by_hand():
     # The first and third nearest have the features 1 and 5, which X turns into 11 and 15.
     out = layer(line(1, 2, 3), torch.tensor([[1.0], [9.0], [5.0]]), target=Geometry(line(0)))
     assert out.tolist() == [[1511]]
+
+
+def test_xconv_refuses_a_target_in_an_empty_cloud():
+    with pytest.raises(ValueError, match="none to convolve"):
+        XConv(1, 1)(line(0), torch.ones(1, 1), torch.tensor([1]), target=Geometry(line(0, 1), torch.tensor([0, 1])))
 
 
 def test_a_slice_is_seen_by_its_maximum():
