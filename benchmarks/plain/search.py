@@ -34,6 +34,16 @@ def knn(pos, query, k):
 
 
 @reports("irregular")
+def three_nearest(pos, query):
+    """As `knn`. Ties, which lidar's rounded coordinates bring about, go to the lower index, as published."""
+    index, squares = knn(pos, query, 4)
+    tied = (squares[..., 2] == squares[..., 3]) & (squares[..., 0] > 0)  # on a centre, the others weigh nothing
+    cloud, row = tied.nonzero(as_tuple=True)
+    index[cloud, row] = _squares(pos[cloud], query[cloud, :, row, None])[:, 0].argsort(stable=True)[:, :4]
+    return index[..., :3], squares[..., :3]
+
+
+@reports("irregular")
 @torch.no_grad()
 def ball_query(pos, query, radius, k):
     """(B, M, k): the first k points within the radius. Spare slots repeat the first."""
