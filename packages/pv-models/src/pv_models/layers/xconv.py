@@ -21,6 +21,7 @@ class XConv(nn.Module):
         multiplier: how many depthwise filters each channel has.
 
     Example:
+        >>> import torch
         >>> XConv(4, 32, k=8, dilation=2)(torch.rand(100, 3), torch.rand(100, 4)).shape
         torch.Size([100, 32])
     """
