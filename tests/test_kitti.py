@@ -159,6 +159,10 @@ def test_training_samples_survive_pickling(kitti):
     assert_array_equal(mask, ours.feat[:, 0])
     assert_array_equal(contains(box[0], ours.pos), mask)
     assert (ours.category, template.tolist()) == (0, [0])
+    assert "depth shift" in benchmark.departures("training")[-1]
+    benchmark.options = Options(constant_shift=True)
+    shifted = benchmark.sample(7, 64, np.random.default_rng(1))
+    assert (shifted.pos - ours.pos)[0].tolist() == pytest.approx([0, 0, 0.8], abs=0.3)
 
 
 def test_scores_and_result_files_from_detections(kitti, tmp_path):
@@ -231,7 +235,9 @@ def test_a_partial_download_is_refused_with_what_is_missing(kitti):
 
 def test_the_commands_train_score_and_flag_a_fit(kitti, pv3d, tmp_path):
     small = "--width", 0.125, "--points", 64, "--steps", 2, "--mutual", "--detections", kitti / "boxes.txt"
+    small += "--set", "constant_shift=true"
     trained = pv3d("train", kitti, "-o", run := tmp_path / "run", *small, "--runs", 2, "--json").report
+    assert "depth shift" not in " ".join(trained["departures"])
     assert trained["trained_on"] == ["training/000000", "training/000001"]
     assert (trained["runs"], trained["seen_in_training"]) == (2, [])
     again = pv3d("evaluate", run, kitti, "--detections", kitti / "boxes.txt", "--runs", 2, "--json").report

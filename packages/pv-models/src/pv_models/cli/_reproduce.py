@@ -36,7 +36,7 @@ def run(
 ) -> Report:
     if not (out / STATE).exists():
         check_new_folder(out)
-    benchmark = open_benchmark(kind, root, choices)
+    benchmark = open_benchmark(kind, root, choices | {"constant_shift": recipe.constant_shift})
     torch.manual_seed(recipe.seed)
     models = [composing.build(recipe, benchmark) for _ in range(1 + recipe.mutual)]
     batches = Batches(benchmark, benchmark.prepare_training(screen.bar), recipe)

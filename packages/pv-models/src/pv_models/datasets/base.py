@@ -25,6 +25,7 @@ class Options:
     results: Path | None = None  # a new folder for result files. The command has checked that it is new
     votes: int | None = None
     runs: int | None = None
+    constant_shift: bool | None = None  # from the recipe
 
 
 class Scores(NamedTuple):

@@ -51,10 +51,12 @@ class Kitti(Benchmark):
         return len(self.training)
 
     def sample(self, index: int, points: int, random: np.random.Generator) -> Cloud:
-        drawn, mask, box = augment(self.training.draw(index, points, random), random)
+        frustum = self.training.draw(index, points, random)
+        drawn, mask, box = augment(frustum, random, constant_shift=bool(self.options.constant_shift))
         category = int(self.training.objects["type"][index])
         template = np.array([list(TEMPLATES).index(CLASSES[category])])
-        return Cloud(drawn[:, :3], drawn[:, 3:], category, (mask.astype(np.int64), np.float32([box]), template))
+        targets = mask.astype(np.int64), box[None].astype(np.float32), template
+        return Cloud(drawn[:, :3], drawn[:, 3:], category, targets)
 
     def loss(self, output: Estimate, *targets: Tensor) -> Tensor:
         return frustum_loss(output, *targets)
@@ -101,7 +103,8 @@ class Kitti(Benchmark):
         if count != _FRAMES[split]:
             found.append(f"The {split} split has {count:,} frames; the paper's has {_FRAMES[split]:,}.")
         if split == "training":
-            return [*found, "The depth shift is noise around 0; a fault in the authors' code makes it constant."]
+            shift = "The depth shift is noise around 0; a fault in the authors' code makes it constant."
+            return found if self.options.constant_shift else [*found, shift]
         if shared := self._trained_on(self.frames[split]):
             found.append(f"{len(shared)} of the scored frames are in the training list, so this measures a fit.")
         if self.detections is None:

@@ -30,11 +30,14 @@ class Recipe:
     weight_decay: Annotated[float, Meta(ge=0, le=1e9)]
     schedule: Literal["cosine", "halving"]
     halve_at: tuple[Positive, ...] = ()
+    constant_shift: bool | None = None  # KITTI's depth shift as in the authors' code, where a fault makes it constant
     network: dict[str, Any] = field(default_factory=dict)  # arguments of `create_model`
 
     def __post_init__(self) -> None:
         if self.steps and self.minutes:
             raise ValueError("give minutes or steps, not both")
+        if self.constant_shift and self.dataset != "kitti":
+            raise ValueError("constant_shift applies only to KITTI")
 
     def rate(self, done: float) -> float:
         """The learning rate once this share of the training is over. It changes between epochs."""
