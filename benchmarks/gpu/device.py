@@ -82,9 +82,13 @@ def describe():
         "torch": str(torch.__version__),
         "cuda": torch.version.cuda,
         **{name: _version(name) for name in ("triton", "cuda-bindings", "numpy")},
-        "commit": _output("git", "describe", "--always", "--dirty", "--exclude=*", "--abbrev=8"),
+        "commit": commit(),
         "inputs": "generated" if os.environ.get("PV3D_GENERATED") else "real",
     }
+
+
+def commit():
+    return _output("git", "describe", "--always", "--dirty", "--exclude=*", "--abbrev=8")
 
 
 def _version(name):

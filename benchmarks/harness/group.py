@@ -39,22 +39,22 @@ class Target(NamedTuple):
     most: float
 
 
-def _digits(value):
+def digits(value):
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
 
 
 STYLES = {  # the unit in asv, and how the report shows a value
-    "ms": ("seconds", lambda value: _digits(1e3 * value)),
-    "us": ("seconds", lambda value: _digits(1e6 * value)),
+    "ms": ("seconds", lambda value: digits(1e3 * value)),
+    "us": ("seconds", lambda value: digits(1e6 * value)),
     "s": ("seconds", lambda value: f"{value:.2f} s"),
-    "MB": ("bytes", lambda value: _digits(value / 1e6)),
+    "MB": ("bytes", lambda value: digits(value / 1e6)),
     "speed-up": ("ratio", lambda value: f"{1 / value:.2f}×"),
     "times": ("ratio", lambda value: f"{value:.1f}×"),
     "share": ("ratio", lambda value: f"{100 * value:.0f} %"),
     "reached": ("ratio", lambda value: f"{100 / value:.0f} %"),
-    "rate": ("seconds per GFLOP", lambda value: _digits(1 / value)),
+    "rate": ("seconds per GFLOP", lambda value: digits(1 / value)),
     "count": ("count", lambda value: f"{value:,.0f}"),
-    "millions": ("count", lambda value: _digits(value / 1e6)),
+    "millions": ("count", lambda value: digits(value / 1e6)),
     "score": ("points below 100", lambda value: f"{100 - value:.2f}"),
     "points": ("points", lambda value: f"{value:.3f}"),
     "no": ("flag", lambda value: "no" if value else "yes"),

@@ -22,6 +22,10 @@ def draw(inference, models, path):
         axes.spines[["top", "right"]].set_visible(False)
         if axes.containers:
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3 if axes is left else 2, frameon=False)
+    save(figure, path)
+
+
+def save(figure, path):
     with mpl.rc_context({"svg.hashsalt": "pv3d", "svg.fonttype": "none"}):  # small, and the same for the same figures
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 

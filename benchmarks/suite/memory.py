@@ -19,9 +19,9 @@ def first_call(work, side, network, small, args):
     with torch.inference_mode(work == "inference"):
         run(*small)
         network.zero_grad()
-        idle = idle_bytes()
+        idle = idle_bytes(device := args[0].device)
         run(*args)
-    return peak_bytes() - idle, idle
+    return peak_bytes(device) - idle, idle
 
 
 def peak(work, side, name, width):

@@ -1,0 +1,15 @@
+"""Measure the network of each row of a published table."""
+
+from .published import beside, variants
+
+
+def costs(study, name):
+    return beside(name, {row: study.cost(variant) for row, variant in variants(name).items()})
+
+
+def costs_and_scores(study, name):
+    """The table, and its settings."""
+    measured = {row: study.cost(variant) | {"miou": study.miou(variant)} for row, variant in variants(name).items()}
+    settings = f"Latency and memory are those of width 1. mIoU is on {study.source}, after {study.schedule}"
+    caveat = "" if study.published else ": its differences may be seed noise, and it does not compare with the paper's"
+    return beside(name, measured), f"{settings}, with one seed{caveat}."
