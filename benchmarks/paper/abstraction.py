@@ -15,7 +15,7 @@ from .cost import WARM_UP, latency_ms, memory_mb
 from .published import beside
 
 CLOUDS, POINTS, RESOLUTION = pick((16, 2048, 32), (2, 256, 8))
-CHANNELS, NEIGHBOURS, RADIUS = 64, 125, 0.45
+CHANNELS, NEIGHBOURS, RADIUS = 64, 125, 0.5
 
 
 def arguments(clouds, points):

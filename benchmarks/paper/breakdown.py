@@ -11,6 +11,7 @@ from .charts import PAPER_GPU, panels
 from .cost import SLOW, moved, shape_of, twins
 from .published import beside, variants
 
+DARK = KINDS["irregular"], KINDS["computation"]
 SIDES = {"": "pv3d", "plain_": "Plain PyTorch", "paper_": f"Paper, {PAPER_GPU}"}
 
 
@@ -47,7 +48,7 @@ def draw(table):
         for column, label, colour in zip(parts, KINDS.values(), KIND_COLOURS, strict=True):
             drawn = axes.barh(table.index, parts[column], 0.65, left=start, color=colour, label=label)
             labels = [f"{share:.0f}" if share >= 7 else "" for share in parts[column]]
-            axes.bar_label(drawn, labels, label_type="center", color="white")
+            axes.bar_label(drawn, labels, label_type="center", fontsize=9, color="white" if label in DARK else "black")
             start = start + parts[column]
         axes.set_title(title, fontsize=10, loc="left")
         axes.set(xlim=(0, 100), xlabel="Share of the time, %")

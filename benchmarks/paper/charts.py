@@ -1,6 +1,4 @@
-"""The kinds of chart that several analyses share. Our figures are in colour, and the paper's are grey."""
-
-from itertools import cycle
+"""The kinds of chart that several analyses share. The paper's figures are grey, or on grey."""
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
@@ -9,6 +7,17 @@ from .output import as_text, style
 
 OURS, PLAIN, PAPER = "#0b63b6", "#e08a1e", "#949494"
 PAPER_GPU = "GTX 1080 Ti"
+FAMILIES = {  # how each is drawn in a trade-off
+    "PVCNN": "C0o-",
+    "PVCNN++": "C9o-",
+    "PointNet": "C1s",
+    "PointNet++": "C2v",
+    "DGCNN": "C3^",
+    "PointCNN": "C4P",
+    "SpiderCNN": "C5X",
+    "RSNet": "C6p",
+    "3D-UNet": "kD",
+}
 
 
 def panels(rows, columns, height, **options):
@@ -56,16 +65,15 @@ def trade_off(title, table):
     names = table.index.to_series().str.partition(" ")  # the family, and its width
     columns = "latency_ms", "memory_mb", "paper_latency_ms", "paper_memory_gb"
     for axes, column in zip(grid.flat, columns, strict=True):
-        for (family, rows), marker in zip(table.groupby(names[0], sort=False), cycle("sD^vPX*op")):
-            [line] = axes.plot(rows[column], rows.paper_miou, marker="o" if len(rows) > 1 else marker, markersize=8)
-            line.set(label=family, linestyle="-" if len(rows) > 1 else "")
+        for family, rows in table.groupby(names[0]):
+            axes.plot(rows[column], rows.paper_miou, FAMILIES[family], markersize=8, label=family)
             for width, *place in zip(names[2][rows.index], rows[column], rows.paper_miou, strict=True):
                 axes.annotate(width, place, (-5, 5), textcoords="offset points", ha="right", fontsize=8)
         ours = not column.startswith("paper")
         axes.set_title("Measured with pv3d" if ours else f"Paper, {PAPER_GPU}", fontsize=10, loc="left")
         axes.set(xlabel=style(column.removeprefix("paper_"))[0], facecolor="white" if ours else "#f0f0f0")
         logarithmic(axes, "x")
-        axes.margins(0.14, 0.1)
+        axes.margins(0.22, 0.1)
     for axes in grid[:, 0]:
         axes.set_ylabel("The paper's mIoU, %")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right center", frameon=False)

@@ -3,7 +3,7 @@ from .rows import costs
 
 
 def measure(study):
-    return costs(study, "kitti"), "The inputs are frustums, about half of whose points are masked as the object."
+    return costs(study, "kitti", "frustums")
 
 
 def draw(table):

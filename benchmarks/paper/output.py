@@ -15,7 +15,7 @@ from ..report.tables import MARKED, fill, markdown
 
 SOFTWARE = f"torch {torch.__version__}, float32, commit {commit() or 'unknown'}"  # before a run changes any file
 RECORD = ["device", "software", "settings"]
-WHOLE, TENTHS, GIVEN = "{:,.0f}".format, "{:.1f}".format, "{:,g}".format
+WHOLE, TENTHS, GIVEN = "{:,.0f}".format, "{:.1f}".format, str
 COLUMNS = {  # the title, and how our figure is shown. The paper's are shown as it gives them
     "batch": ("Batch", str),
     "how": ("Memory is", str),
@@ -50,7 +50,7 @@ def style(column):
     side, _, rest = column.partition("_")
     if side in ("paper", "plain"):
         title, show = COLUMNS[rest]
-        return f"{side.capitalize()}: {title}", GIVEN if side == "paper" else show
+        return f"{side.capitalize()}: {title}", GIVEN if side == "paper" and rest != "centres" else show
     return COLUMNS[column]
 
 

@@ -3,7 +3,7 @@ from .rows import costs
 
 
 def measure(study):
-    return costs(study, "s3dis"), "The inputs are blocks of aerial lidar, not rooms."
+    return costs(study, "s3dis", "blocks of aerial lidar, not rooms")
 
 
 def draw(table):

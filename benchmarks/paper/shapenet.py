@@ -3,7 +3,7 @@ from .rows import costs
 
 
 def measure(study):
-    return costs(study, "shapenet"), "The inputs are cars."
+    return costs(study, "shapenet", "cars")
 
 
 def draw(table):

@@ -10,7 +10,9 @@ def measure(study):
         model, (clouds, points) = calibrated(variant.name, **dict(variant.settings)), shape_of(variant.name)
         single = latency_ms(study.device, "pv3d", model, real_batch(model, variant.name, 1, points))
         measured[row] = {"single": 1e3 / single, "batched": 1e3 * clouds / study.cost(variant)["latency_ms"]}
-    return beside("throughput", measured), f"Cars of {points:,} points per second. A batch has {clouds}."
+    return beside(
+        "throughput", measured
+    ), f"Figures are shapes per second, of {points:,} points each. A batch has {clouds}."
 
 
 def draw(table):
