@@ -73,7 +73,7 @@ def picture(points):
         dots = axes.scatter(points.x, -points.z, points.y, c=values, s=7, linewidths=0, depthshade=False, **colours)
         axes.view_init(18, -55)
         axes.set(title=title, aspect="equal")
-        axes.set_box_aspect(axes.get_box_aspect(), zoom=1.25)
+        axes.set_box_aspect(axes.get_box_aspect(), zoom=1.1)
         axes.set_axis_off()
     figure.colorbar(dots, ax=grid, shrink=0.7, label="Norm of the response, percentile")
     figure.suptitle("The two branches of the last PVConv, measured with pv3d (Figure 6)")

@@ -23,7 +23,7 @@ from ..inputs import CAR_FOLDER, data_folder, unpack
 from .cost import network_cost
 
 SHORT = pick(
-    "--width 0.25 --batch 8 --points 512 --steps 300 --set learning_rate=0.01",
+    "--width 0.25 --batch 8 --points 512 --steps 200 --votes 2 --set learning_rate=0.01",
     "--width 0.125 --batch 2 --points 2048 --steps 2 --votes 1",
 )
 
