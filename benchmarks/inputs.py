@@ -3,6 +3,7 @@
 Where `data` is None, generated surfaces that fill as many voxels stand in for the real ones.
 """
 
+import json
 import os
 import shutil
 import tarfile
@@ -147,6 +148,15 @@ def unpack(data, name, folder):
     return folder
 
 
+def sample_cars(data, folder, most=None):
+    """The root of the ShapeNet sample, unpacked in the folder. Its lists name only the cars, or the first of them."""
+    [root] = (path.parent for path in unpack(data, "shapenet_part", folder).glob("*/train_test_split"))
+    for path in root.glob("train_test_split/*.json"):
+        cars = [name for name in json.loads(path.read_text("utf-8")) if CAR_FOLDER in name]
+        path.write_text(json.dumps(cars[:most]), "utf-8")
+    return root
+
+
 def task_of(name):
     return name.partition(".")[2].partition("_")[0]
 
@@ -163,6 +173,8 @@ def real_batch(model, name, clouds=None, points=None):
         pos, feat, category = real_frustums(data_folder(), clouds, points)
         return pos, feat, batch, category
     pos = (real_cars if task_of(name) == "shapenet" else real_blocks)(data_folder(), clouds, points)
+    if name.startswith("pointcnn.s3dis"):  # it ranks neighbours, which tie on lidar's lattice of coordinates
+        pos += 1e-5 * torch.randn(pos.shape, generator=torch.Generator().manual_seed(0))
     feat = torch.rand(len(pos), model.config.in_channels, generator=torch.Generator().manual_seed(0))
     category = (torch.full((clouds,), CAR),) if model.config.categories else ()
     return pos, feat, batch, *category
