@@ -29,6 +29,11 @@ RUNS = {
     "dgcnn.shapenet": "--width 0.25 --batch 8 --points 512 --steps 800",
     "pvcnn2.s3dis": "--width 0.25 --batch 4 --points 1024 --steps 500",
     "pvcnn.shapenet": "--width 0.25 --batch 8 --points 512 --steps 600",
+    "frustum-pointnet2.kitti": "--width 0.25 --batch 23 --points 96 --steps 1200 --set object_points=32",
+    "frustum-pvcnn.kitti": ("--width 0.25 --resolution 0.5 --batch 35 --points 128 --steps 900 --set object_points=64"),
+    "frustum-pointnet.kitti": (
+        "--width 0.25 --batch 35 --points 128 --steps 1500 --set object_points=64 --set schedule=cosine"
+    ),
 }
 OVERFIT = {"unet3d.shapenet", "pointcnn.shapenet"}  # too slow on a CPU to learn more than a few cars
 FRAMES = "000000\n000142\n"  # those of the sample that are in KITTI's usual training list
