@@ -72,7 +72,7 @@ def trade_off(title, table):
         ours = not column.startswith("paper")
         axes.set_title("Measured with pv3d" if ours else f"Paper, {PAPER_GPU}", fontsize=10, loc="left")
         axes.set(xlabel=style(column.removeprefix("paper_"))[0], facecolor="white" if ours else "#f0f0f0")
-        logarithmic(axes, "x")
+        logarithmic(axes, "x", [1] if table[column].max() > 30 * table[column].min() else [1, 2, 5])
         axes.margins(0.22, 0.1)
     for axes in grid[:, 0]:
         axes.set_ylabel("The paper's mIoU, %")
