@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from benchmarks.inputs import twins
 from pv_data import LabelClass, Preparation
 from pv_models import ModelFileError, checkpoint, create_model, load_model, optimize, save_model
+from pv_models.layers import Ball
+from pv_models.networks.pointnet2 import Level
 from pv_models.task import Task
 
 
@@ -72,6 +74,21 @@ def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
         save_model(create_model("pvcnn.scan", width=0.1), path)
     with pytest.raises(ModelFileError, match="format version 99"):
         load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("pvcnn.scan", {"depth": 10**9}),
+        ("dgcnn.s3dis", {"k": 10**6}),
+        ("unet3d.s3dis", {"grid": 800}),
+        ("pointcnn.s3dis", {"decoder": ((8, 10**6, 0),)}),
+        ("pointnet2.shapenet", {"down": (Level(8, (Ball(1.0, 10**6, (4,)),)),) * 2}),
+    ],
+)
+def test_sizes_that_no_weight_bounds_have_limits(name, changes):
+    with pytest.raises(ValueError, match="at most"):
+        create_model(name, width=0.05, **changes)
 
 
 class MakesFolder:

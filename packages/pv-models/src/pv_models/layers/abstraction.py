@@ -11,6 +11,7 @@ from torch import Tensor, nn
 import pv_ops
 from pv_models.layers.dense import MLP
 from pv_models.layers.geometry import Geometry
+from pv_models.layers.neighbours import check_neighbours
 from pv_models.layers.pieces import pool_in_pieces
 from pv_models.sizes import Width
 from pv_ops.profiling import reports
@@ -53,6 +54,7 @@ class SetAbstraction(nn.Module):
             or not all(ball.radius > 0 and ball.neighbours > 0 and ball.widths for ball in balls)
         ):
             raise ValueError("set abstraction needs centres, and balls with a radius, neighbours and widths")
+        check_neighbours(max(ball.neighbours for ball in balls))
         self.in_channels, self.centres, self.balls = in_channels, centres, tuple(balls)
         self.scales = nn.ModuleList(MLP(3 + in_channels, ball.widths) for ball in balls)
         self.out_channels = sum(ball.widths[-1] for ball in balls)

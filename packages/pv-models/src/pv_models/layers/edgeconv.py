@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import pv_ops
 from pv_models.layers.dense import MLP, cast_like
 from pv_models.layers.geometry import Geometry
-from pv_models.layers.neighbours import add_rows, nearest
+from pv_models.layers.neighbours import add_rows, check_neighbours, nearest
 from pv_models.layers.pieces import pool_in_pieces
 from pv_ops.profiling import reports
 
@@ -25,6 +25,7 @@ class EdgeConv(nn.Module):
         super().__init__()
         if not widths or min(in_channels, k, *widths) < 1:
             raise ValueError("EdgeConv needs at least one width; they, in_channels and k must be positive")
+        check_neighbours(k)
         self.in_channels, self.out_channels, self.k = in_channels, widths[-1], k
         self.mlp = MLP(2 * in_channels, widths)
 

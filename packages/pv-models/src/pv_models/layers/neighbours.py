@@ -6,6 +6,14 @@ import pv_ops
 from pv_models.layers.geometry import Geometry
 from pv_ops.profiling import reports
 
+MAX_NEIGHBOURS = 1024
+
+
+def check_neighbours(count: int) -> None:
+    """No weight grows with this count, so a small model file could otherwise ask for any memory."""
+    if count > MAX_NEIGHBOURS:
+        raise ValueError(f"a layer searches at most {MAX_NEIGHBOURS:,} neighbours of a point, not {count:,}")
+
 
 @reports("irregular")
 def nearest(space: Tensor, batch: Tensor, query: Tensor, query_batch: Tensor, k: int, dilation: int = 1) -> Tensor:

@@ -14,6 +14,7 @@ from pv_models.layers.geometry import Geometry
 from pv_models.layers.sparse_grid import Level, build_levels
 
 Devoxelize = Literal["trilinear", "nearest"]
+MAX_DEPTH = 16  # layers are built before a file's weights are compared with them
 
 # Where a CUDA graph takes cuDNN's dense convolution. Both are estimates, which `benchmarks.gpu` can check.
 DENSE_RESOLUTION = 8  # up to here, surfaces fill most of the grid
@@ -72,7 +73,7 @@ class PVConv(nn.Module):
         se: gate the voxel branch by squeeze-excitation.
         normalize: fit each cloud to its grid. If False the grid spans -1 to 1 around the cloud's mean,
             so voxels have one size in all clouds, and points beyond fall in the border voxels.
-        depth: how many voxel convolutions.
+        depth: how many voxel convolutions, at most 16.
         kernel_size: odd.
         devoxelize: how points read the grid.
 
@@ -96,6 +97,8 @@ class PVConv(nn.Module):
         super().__init__()
         if min(in_channels, out_channels, resolution, depth, kernel_size) < 1 or kernel_size % 2 == 0:
             raise ValueError("channels, resolution and depth must be positive, and kernel_size odd")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"depth must be at most {MAX_DEPTH}, not {depth:,}")
         if devoxelize not in ("trilinear", "nearest"):
             raise ValueError(f"devoxelize must be 'trilinear' or 'nearest', not {devoxelize!r}")
         self.resolution, self.normalize = resolution, normalize

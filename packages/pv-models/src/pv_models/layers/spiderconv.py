@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import pv_ops
 from pv_models.layers.dense import Dense, cast_like
 from pv_models.layers.geometry import Geometry
-from pv_models.layers.neighbours import neighbourhoods, take
+from pv_models.layers.neighbours import check_neighbours, neighbourhoods, take
 from pv_models.layers.pieces import in_pieces, piece_for
 from pv_ops.profiling import reports
 
@@ -28,6 +28,7 @@ class SpiderConv(nn.Module):
         super().__init__()
         if min(in_channels, out_channels, k, polynomials) < 1:
             raise ValueError("channels, k and polynomials must be positive")
+        check_neighbours(k)
         self.in_channels, self.k = in_channels, k
         self.taylor = nn.Linear(len(TERMS), polynomials)
         bound = (6 / (1 + polynomials)) ** 0.5  # Glorot's, for each term alone, as published

@@ -20,6 +20,7 @@ from pv_models.layers.pvconv import VoxelConv
 from pv_models.layers.sparse_grid import Level, build_levels
 from pv_ops.profiling import reports
 
+MAX_RESOLUTION = 256  # the grid is dense, and no weight grows with it
 TABLE_CHANNELS = 64  # from here on, a CPU convolves even a whole grid faster through a table
 
 
@@ -92,6 +93,8 @@ class VoxelUNet(nn.Module):
         super().__init__()
         if len(widths) < 2 or min(in_channels, resolution, *map(min, widths)) < 1:
             raise ValueError("a U-Net needs two levels or more; widths, in_channels and resolution must be positive")
+        if resolution > MAX_RESOLUTION:
+            raise ValueError(f"a U-Net's resolution must be at most {MAX_RESOLUTION}, not {resolution:,}")
         self.in_channels, self.out_channels = in_channels, widths[0][1]
         self.resolution, self.normalize = resolution, normalize
         self.stem = nn.ModuleList(GridConv(*sizes) for sizes in pairwise((in_channels, *widths[0])))

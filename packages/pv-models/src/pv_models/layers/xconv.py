@@ -6,7 +6,7 @@ import pv_ops
 from pv_models.layers.dense import cast_like
 from pv_models.layers.elu import EluChain, EluColumns, EluDense, glorot
 from pv_models.layers.geometry import Geometry
-from pv_models.layers.neighbours import neighbourhoods, take
+from pv_models.layers.neighbours import check_neighbours, neighbourhoods, take
 from pv_models.layers.pieces import in_pieces, piece_for
 from pv_ops.profiling import reports
 
@@ -40,6 +40,7 @@ class XConv(nn.Module):
         lifted = max(out_channels // 4, 1) if lifted is None else lifted
         if min(in_channels + 1, out_channels, k, dilation, lifted, multiplier) < 1:
             raise ValueError("in_channels must not be negative, and the other sizes must be positive")
+        check_neighbours(k * dilation)
         self.in_channels, self.k, self.dilation = in_channels, k, dilation
         self.lift = EluChain.of(3, lifted, lifted)
         self.transform = EluChain(EluDense(3 * k, k * k), EluColumns(k), EluColumns(k, elu=False))
