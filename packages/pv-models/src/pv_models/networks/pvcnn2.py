@@ -24,7 +24,7 @@ class PVCNN2Config(HeadConfig, VoxelOptions):
             raise ValueError("down needs at least one stage, and up as many")
 
     def pvconvs(self, in_channels: int, convs: Convs) -> nn.ModuleList:
-        # Below 8 channels the published gate has no hidden channel, and so no parameters and no effect.
+        # Below 8 channels the published gate has no parameters. It halves the branch, as a norm can learn to.
         gated = self.se and all(channels >= 8 for channels, _ in convs)
         return VoxelOptions.pvconvs(replace(self, se=gated), in_channels, convs)
 
