@@ -248,3 +248,8 @@ def test_the_commands_train_score_and_flag_a_fit(kitti, pv3d, tmp_path):
     assert "NOT A TEST SCORE" in fit.out + fit.err
     assert sorted(path.name for path in (tmp_path / "out" / "data").iterdir()) == ["000000.txt", "000001.txt"]
     assert "shares 2" in pv3d("train", kitti, "-o", tmp_path / "leak", "--val-list", train, fails=True).err
+
+
+def test_a_diverging_run_says_so(kitti, pv3d, tmp_path):
+    args = "--width", 0.125, "--points", 64, "--steps", 20, "--set", "learning_rate=1e9", "--no-evaluate"
+    assert "training diverged by step" in pv3d("train", kitti, "-o", tmp_path / "run", *args, fails=True).err

@@ -1,7 +1,9 @@
 """ShapeNet Part, and through it what training and scoring on any benchmark do."""
 
 import json
+import os
 import shutil
+import sys
 import tarfile
 from copy import deepcopy
 from itertools import count
@@ -191,6 +193,16 @@ def test_the_batch_is_not_reduced_when_memory_runs_out(pv3d, data, tmp_path, mon
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse an allocation, or swap")
+def test_a_batch_beyond_the_memory_is_refused_before_it_is_allocated(pv3d, data, tmp_path, monkeypatch):
+    # The first layer's output alone is 65,536 bytes for each cloud.
+    args = "--model", "pointnet", "--points", 256, "--batch", 4, "--steps", 1
+    real, pages = os.sysconf, 4 * 65_536 // os.sysconf("SC_PAGE_SIZE")
+    monkeypatch.setattr(os, "sysconf", lambda name: pages if name == "SC_PHYS_PAGES" else real(name))
+    assert "try --batch 1" in pv3d("train", data, "-o", tmp_path, *args, fails=True).err
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_checkpoint_of_the_authors_is_scored(pv3d, data, tmp_path):
     torch.save({"model": PLAIN["pvcnn"]("shapenet", 0.125, 0.25).state_dict()}, file := tmp_path / "c.pth.tar")
     report = pv3d("evaluate", file, data, "--arch", "pvcnn", *TINY, "--json").report
@@ -226,6 +238,8 @@ def test_models_and_data_that_do_not_belong_together(pv3d, data, trained, run, t
         (("train", data, "-o", out, "--test-area", 1), "--test-area does not apply to ShapeNet Part"),
         (("train", data, "-o", out, "--class", "a=1"), "--class does not apply"),
         (("train", tile, "-o", out, "--mutual"), "--mutual does not apply to LAS files"),
+        (("train", tmp_path / "mistyped", "-o", out, "--mutual"), "mistyped: no such file"),
+        (("train", data, "-o", out, "--results", out, "--no-evaluate"), "leave out --no-evaluate"),
         (("train", data, tile, "-o", out), "cannot be mixed"),
         (("train", data / CAR, "-o", out), "nor the layout of any of: ShapeNet Part"),
         (("recipe", "pvcnn"), "no published recipe named"),
@@ -241,6 +255,7 @@ def test_models_and_data_that_do_not_belong_together(pv3d, data, trained, run, t
         ("train_test_split/shuffled_test_file_list.json", None, "shuffled_test_file_list.json: no such file"),
         ("train_test_split/shuffled_test_file_list.json", "[]", "lists no shape for test"),
         ("train_test_split/shuffled_val_file_list.json", "[", "is not JSON"),
+        ("train_test_split/shuffled_val_file_list.json", f'[["a/{CAR}/e"]]', "is not shape_data/SYNSET/ID"),
         ("train_test_split/shuffled_val_file_list.json", '["a/b/c"]', "'a/b/c' is not shape_data/SYNSET/ID"),
         (
             f"{CAR}/points_label",
@@ -264,3 +279,6 @@ def test_a_printed_recipe_is_the_published_one(pv3d, tmp_path):
     (file := tmp_path / "mine.toml").write_text(pv3d("recipe", "pointnet.shapenet").out)
     assert compose(ShapeNet, file, {}) == compose(ShapeNet, None, {"model": "pointnet"})
     assert "pvcnn2.s3dis" in pv3d("recipe").out.split()
+    file.write_text("")
+    with pytest.raises(ValueError, match="sets nothing"):
+        compose(ShapeNet, file, {})

@@ -69,7 +69,7 @@ class ShapeNetPart:
         if not isinstance(entries, list):
             raise PointDataError(path, "is not a list of shapes")
         for entry in entries:
-            if len(steps := str(entry).split("/")) != 3 or steps[1] not in _NUMBERS:
+            if not isinstance(entry, str) or len(steps := entry.split("/")) != 3 or steps[1] not in _NUMBERS:
                 raise PointDataError(path, f"{entry!r} is not shape_data/SYNSET/ID, with one of the 16 synsets")
         return sorted({entry.partition("/")[2] for entry in entries})
 

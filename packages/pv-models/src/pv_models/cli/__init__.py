@@ -170,6 +170,8 @@ def train(
     lists = _given(train_list=train_list, val_list=val_list, detections=detections, results=results)
     choices = lists | _given(test_area=test_area, votes=votes, runs=runs)
     others = _given(recipe=recipe, set=settings, no_evaluate=no_evaluate or None)
+    if results and no_evaluate:
+        raise ValueError("--results are written by the evaluation; leave out --no-evaluate")
     with _placed(device, screen) as placement:
         from pv_models.cli import _train  # first, as it explains a missing Lightning
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pv_data import PointDataError
 from pv_data.datasets.text import visible
-from pv_data.files import holds_scans
+from pv_data.files import holds_scans, naming
 from pv_models.datasets.base import Benchmark
 from pv_models.datasets.kitti import Kitti
 from pv_models.datasets.s3dis import S3DIS
@@ -18,6 +18,8 @@ BENCHMARKS: list[type[Benchmark]] = [ShapeNet, S3DIS, Kitti]
 def recognise(data: Sequence[Path]) -> tuple[type[Benchmark], Path] | None:
     """The benchmark and its folder, if data names its download or the folder above that. None for users' own files."""
     for path in data:
+        with naming(path):
+            path.stat()
         if not path.is_dir() or holds_scans(path):
             continue
         found = _downloads([path]) or _downloads(visible(path))

@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pv_models.datasets.base import Benchmark
 from pv_models.datasets.clouds import Batch, Cloud, stream
+from pv_models.datasets.memory import TooLargeError, check_batch
 from pv_models.datasets.state import State
 from pv_models.devices import CPU, Placement, is_out_of_memory, repeatable
 from pv_models.fitting import Loop
@@ -88,15 +89,21 @@ class Training(Loop):
         try:
             with nullcontext() if self.recipe.minutes else repeatable(device, "warn"):
                 if self.done < 1:
+                    if device == CPU:
+                        check_batch(list(self.models), self.batches[0][0], self.batches.size)  # type: ignore[arg-type]
                     with closing(self.batches.from_step(self.steps, device)) as batches:
                         self.run(batches)
                 if self.steps < SHORT_RUN:
                     self._settle()
+        except ValueError:  # networks that compute positions refuse NaN before a save would
+            self._check_weights()
+            raise
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
+            advice = str(error) if isinstance(error, TooLargeError) else "use a smaller --batch"
             size = f"{self.batches.size} clouds of {self.recipe.points:,} points"
-            raise MemoryError(f"a batch of {size} does not fit on {device}; use a smaller --batch") from error
+            raise MemoryError(f"a batch of {size} does not fit on {device}; {advice}") from error
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimizer
@@ -129,11 +136,14 @@ class Training(Loop):
         self.clock = now
         super().on_train_batch_end(outputs, batch, index)
         if self.done >= 1 or self.seconds - self.saved >= SAVE_EVERY_S:
+            self._check_weights()
             state = State(self.state_dict(), self.optimizer.state_dict()["state"], self.steps, self.seconds)
-            if not all(tensor.isfinite().all() for tensor in state.weights.values()):
-                raise ValueError(f"training diverged by step {self.steps:,}; lower the learning_rate")
             self.save(state, float(self.latest))
             self.saved = self.seconds
+
+    def _check_weights(self) -> None:
+        if not all(tensor.isfinite().all() for tensor in self.state_dict().values()):
+            raise ValueError(f"training diverged by step {self.steps:,}; lower the learning_rate")
 
     def _progress(self, steps: int) -> float:
         recipe = self.recipe

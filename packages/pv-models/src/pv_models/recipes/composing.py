@@ -66,6 +66,8 @@ def compose(kind: type[Benchmark], file: Path | None, changes: Mapping[str, Any]
         own = tomllib.loads(read_text(file)) if file else {}
     except tomllib.TOMLDecodeError as error:
         raise PointDataError(str(file), f"is not TOML: {error}") from error
+    if file and not own:  # what a failed `pv3d recipe NAME > FILE` leaves
+        raise PointDataError(file, "sets nothing; `pv3d recipe` prints one to change")
     name = str(changes.get("model", own.get("model", kind.family)))
     recipe = published(kind, model := choose_model(name, kind.name, kind.labels, kind.title))
     try:
