@@ -4,6 +4,9 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # a spinning thread would take the other worker's core
+
 import numpy as np
 import pytest
 import torch

@@ -282,3 +282,11 @@ def test_a_printed_recipe_is_the_published_one(pv3d, tmp_path):
     file.write_text("")
     with pytest.raises(ValueError, match="sets nothing"):
         compose(ShapeNet, file, {})
+
+
+def test_a_test_shape_in_the_training_lists_is_reported(pv3d, tmp_path):
+    root = write_download(tmp_path / "data")
+    (root / "train_test_split/shuffled_val_file_list.json").write_text(json.dumps([f"shape_data/{CAR}/f"]))
+    pv3d("train", root, "-o", tmp_path / "run", *TINY, "--steps", 1, "--no-evaluate")
+    report = pv3d("evaluate", tmp_path / "run", root, "--json").report
+    assert "The training lists name 1 of the test shapes." in report["departures"]

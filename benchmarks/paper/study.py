@@ -19,7 +19,7 @@ from pv_models.datasets.shapenet import ShapeNet
 from pv_models.devices import CPU
 
 from ..harness import pick
-from ..inputs import CAR_FOLDER, data_folder, unpack
+from ..inputs import data_folder, sample_cars
 from .cost import network_cost
 
 SHORT = pick(
@@ -54,11 +54,7 @@ class Study:
             return root.resolve()
         if not (samples := data_folder()):
             raise ValueError("generated inputs have no labelled shapes; give --data")
-        _, root = recognise([unpack(samples, "shapenet_part", self.scratch / "sample")])
-        for path in root.glob("train_test_split/*.json"):
-            cars = [name for name in json.loads(path.read_text("utf-8")) if CAR_FOLDER in name]
-            path.write_text(json.dumps(cars[: pick(None, 2)]), "utf-8")
-        return root
+        return sample_cars(samples, self.scratch / "sample", pick(None, 2))
 
     @cached_property
     def shapes(self):

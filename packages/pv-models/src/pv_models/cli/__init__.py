@@ -112,7 +112,8 @@ def train(
         str | None, Option(metavar="NAME", help="The network, as family or family.preset. Default: PVCNN.")
     ] = None,
     minutes: Annotated[
-        float | None, Option(help="Wall-clock budget. Default: 10 on files, and on a benchmark its recipe's epochs.")
+        float | None,
+        Option(help="Budget for the whole command on files (default: 10); on a benchmark, for training alone."),
     ] = None,
     steps: Annotated[int | None, Option(min=1, help="Train this many steps instead; repeats exactly.")] = None,
     seed: Seed = None,

@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from pv_data import PointDataError
 from pv_data.datasets.cache import Bar, Item
 from pv_data.datasets.shapenet import CATEGORIES, PARTS, ShapeNetPart, is_shapenet
 from pv_models.datasets.base import Benchmark, Options, Scores
@@ -82,9 +84,10 @@ class ShapeNet(Benchmark):
             found.append(f"The {split} split has {len(shapes):,} shapes, not {SHAPES[split]:,}.")
         if split == "test" and self.votes != VOTES:
             found.append(f"The number of votes is {self.votes}, not {VOTES}.")
-        if split == "training" and hasattr(self, "test"):
-            both = {str(shape["name"]) for shape in shapes} & {str(shape["name"]) for shape in self.test}
-            found += [f"The training lists name {len(both):,} of the test shapes."] * bool(both)
+        if split == "training":
+            with suppress(PointDataError):  # without scoring, no test list is needed
+                both = {str(shape["name"]) for shape in shapes}.intersection(self.download.names("test"))
+                found += [f"The training lists name {len(both):,} of the test shapes."] * bool(both)
         return found
 
     def _ballot(self, shape: Item, points: int) -> Ballot:
