@@ -24,7 +24,14 @@ from .plain import PLAIN, unsettle
 
 CLOUDS = 8
 # The batches that the paper times, as clouds and points in each: by name, or else by task.
-BATCHES = {"shapenet": (8, 2048), "kitti": (32, 1024), "pvcnn2.s3dis": (4, 8192), "pointcnn.s3dis": (16, 2048)}
+BATCHES = {
+    "shapenet": (8, 2048),
+    "kitti": (32, 1024),
+    "modelnet40": (16, 2048),
+    "semantickitti": (1, 120_000),
+    "pvcnn2.s3dis": (4, 8192),
+    "pointcnn.s3dis": (16, 2048),
+}
 CAR, CAR_FOLDER = 3, "02958343"  # ShapeNet Part's category, and its synset
 
 
@@ -139,6 +146,31 @@ def real_frustums(data, clouds, points):
     return table[:, :3].contiguous(), table[:, 3:].contiguous(), torch.tensor(category)
 
 
+@cache
+def _sweeps(data):
+    with tarfile.open(data / "semantickitti/semantickitti.tar.xz") as archive:
+        files = {file.name: archive.extractfile(file).read() for file in archive if file.name.endswith(".bin")}
+    return [np.frombuffer(files[name], "<f4").reshape(-1, 4) for name in sorted(files)]
+
+
+def _generated_sweep(seed):
+    """One turn of 64 beams over flat ground, in a street whose walls come and go."""
+    random = np.random.default_rng(seed)
+    up, round = np.meshgrid(np.radians(np.linspace(2, -24.8, 64)), np.linspace(-np.pi, np.pi, 1920), indexing="ij")
+    reach = np.minimum(random.uniform(6, 40, 48).repeat(40), 1.73 / np.tan(-up).clip(1e-3))
+    reach = reach + random.normal(0, 0.02, up.shape)
+    columns = reach * np.cos(round), reach * np.sin(round), reach * np.tan(up), random.random(up.shape)
+    return np.stack(columns, 2).reshape(-1, 4)
+
+
+def real_sweeps(data, clouds, points):
+    """pos, in metres from the sensor, and remission: of each of SemanticKITTI's scans, the points nearest to it."""
+    sweeps = islice(cycle(_sweeps(data)), clouds) if data else map(_generated_sweep, range(clouds))
+    kept = [rows[np.sort(np.linalg.norm(rows[:, :3], axis=1).argsort(kind="stable")[:points])] for rows in sweeps]
+    table = torch.from_numpy(np.concatenate([np.resize(rows, (points, 4)) for rows in kept])).float()
+    return table[:, :3].contiguous(), table[:, 3:].contiguous()
+
+
 def unpack(data, name, folder):
     """The folder, with one of the sample archives in it, and the text files that lie beside that."""
     with tarfile.open(data / name / f"{name}.tar.xz") as archive:
@@ -166,13 +198,15 @@ def published_batch(name):
 
 
 def real_batch(model, name, clouds=None, points=None):
-    """The arguments of a call to the model: frustums for KITTI; else cars or lidar blocks, with random features."""
+    """The arguments of a call to the model: KITTI's frustums or scans; else cars or blocks, with random features."""
     clouds, points = (size or default for size, default in zip((clouds, points), published_batch(name), strict=True))
     batch = torch.arange(clouds * points) // points
     if task_of(name) == "kitti":
         pos, feat, category = real_frustums(data_folder(), clouds, points)
         return pos, feat, batch, category
-    pos = (real_cars if task_of(name) == "shapenet" else real_blocks)(data_folder(), clouds, points)
+    if task_of(name) == "semantickitti":
+        return *real_sweeps(data_folder(), clouds, points), batch
+    pos = (real_cars if task_of(name) in ("shapenet", "modelnet40") else real_blocks)(data_folder(), clouds, points)
     if name.startswith("pointcnn.s3dis"):  # it ranks neighbours, which tie on lidar's lattice of coordinates
         pos += 1e-5 * torch.randn(pos.shape, generator=torch.Generator().manual_seed(0))
     feat = torch.rand(len(pos), model.config.in_channels, generator=torch.Generator().manual_seed(0))

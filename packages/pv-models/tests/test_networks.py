@@ -51,12 +51,12 @@ def test_kernels_equal_the_references(name, monkeypatch):
 def test_a_cloud_does_not_depend_on_its_batch(name):
     model, (pos, feat, batch, category) = calibrated(name)
     fast = optimize(model)
-    points, *clouds = parts(fast(pos, feat, batch, category))
-    assert len(points) == len(pos)
+    whole, by_point = parts(fast(pos, feat, batch, category)), model.config.labels != "clouds"
+    assert len(whole[0]) == (len(pos) if by_point else 6)
     for cloud in 2, 3, 4:
         own, one = batch == cloud, slice(cloud, cloud + 1)
         alone = parts(fast(pos[own], feat[own], category=None if category is None else category[one]))
-        check_close(name, alone, (points[own], *(rows[one] for rows in clouds)))
+        check_close(name, alone, (whole[0][own if by_point else one], *(rows[one] for rows in whole[1:])))
 
 
 def test_a_saved_network_gives_the_same(name, tmp_path):
@@ -73,7 +73,7 @@ def test_degenerate_clouds_stay_finite(name):
         args = inputs(model, [size], extent, origin=5)
         sum(part.square().sum() for part in parts(model(*args))).backward()
         out = parts(optimize(model)(*args))
-        assert out[0].shape == (size, model.config.num_classes)
+        assert out[0].shape == (1 if model.config.labels == "clouds" else size, model.config.num_classes)
         grads = [p.grad for p in model.parameters() if size]
         assert all(tensor.isfinite().all() for tensor in [*out, *model.buffers(), *grads])
 
@@ -82,6 +82,8 @@ def test_loss_falls(name):
     model = small(name, num_classes=2)
     args = inputs(model, [40, 50])
     labels, boxes = (args[0][:, 2] > 0.25).long(), torch.tensor([[0, 0, 0, 4, 2, 1.5, 1], [1, 0, 1, 1, 1, 2, -2]])
+    if model.config.labels == "clouds":
+        labels = torch.tensor([0, 1])
     optimizer, losses = torch.optim.Adam(model.parameters(), 2e-2, fused=True), []
     while len(losses) < 40 and not (losses and losses[-1] < losses[0] / 2):
         optimizer.zero_grad()

@@ -6,7 +6,24 @@ from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from pv_models.networks import dgcnn, frustum, pointcnn, pointnet, pointnet2, pvcnn, pvcnn2, rsnet, spidercnn, unet3d
+from pv_models.networks import (
+    dgcnn,
+    frustum,
+    kpconv,
+    minkunet,
+    pids,
+    pointcnn,
+    pointnet,
+    pointnet2,
+    pvcnn,
+    pvcnn2,
+    rsnet,
+    salsanext,
+    sonet,
+    spidercnn,
+    spvcnn,
+    unet3d,
+)
 from pv_models.networks.base import Network
 from pv_models.networks.config import Config
 
@@ -33,11 +50,23 @@ FAMILIES = {
     "spidercnn": Family(spidercnn.SpiderCNN, spidercnn.PRESETS),
     "rsnet": Family(rsnet.RSNet, rsnet.PRESETS),
     "unet3d": Family(unet3d.UNet3D, unet3d.PRESETS),
+    "kpconv": Family(kpconv.KPNet, kpconv.PRESETS),
+    "pids": Family(pids.PIDS, pids.PRESETS),
+    "minkunet": Family(minkunet.MinkUNet, minkunet.PRESETS),
+    "spvcnn": Family(spvcnn.SPVCNN, spvcnn.PRESETS),
+    "salsanext": Family(salsanext.SalsaNext, salsanext.PRESETS),
+    "sonet": Family(sonet.SONet, sonet.PRESETS),
 }
 
 
 def list_models() -> list[str]:
     return sorted(f"{name}.{preset}" for name, family in FAMILIES.items() for preset in family.presets)
+
+
+def preset_of(name: str) -> Config:
+    """The config of "family.preset"."""
+    family, preset = name.split(".")
+    return FAMILIES[family].presets[preset]
 
 
 def create_model(name: str, *, width: float = 1.0, resolution: float = 1.0, **changes: Any) -> Network:

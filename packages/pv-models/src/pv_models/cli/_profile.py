@@ -20,14 +20,13 @@ import pv_data
 from pv_data import Block, LasReader, PointDataError, Preparation, Scan
 from pv_data.scan import count_points
 from pv_models.checkpoint import load_model
-from pv_models.choosing import labels_of
 from pv_models.cli.screen import Report, Screen
 from pv_models.devices import CPU, Placement
 from pv_models.inference import optimize
 from pv_models.labelling import collate
 from pv_models.networks.base import Network
 from pv_models.profiling import KINDS, calibrating, count_parameters, profile
-from pv_models.registry import create_model, family_of
+from pv_models.registry import create_model
 from pv_ops import Precision
 
 CANDIDATES = 256  # the fullest of this many first blocks are used
@@ -51,7 +50,7 @@ def run(
     with ExitStack() as stack:
         file = stack.enter_context(pv_data.new_file(csv)) if csv else None  # first, so that a bad path fails at once
         model, is_random = _model(name, options)
-        if data and labels_of(family_of(model)) == "boxes":
+        if data and model.config.labels == "boxes":
             raise ValueError(f"{name} finds boxes in KITTI's frustums, not in LAS files; profile it without DATA")
         args = [tensor.to(placement.device) for tensor in _input(model, data, options)]
         placement.move(model)

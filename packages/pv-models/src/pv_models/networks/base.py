@@ -32,7 +32,10 @@ class Network(nn.Module, Generic[C]):
     def forward(
         self, pos: Tensor, feat: Tensor | None = None, batch: Tensor | None = None, category: Tensor | None = None
     ) -> Any:
-        """Logits (N, classes) from pos (N, 3), feat (N, C), a sorted batch (N,) and, if it has any, category (B,)."""
+        """Logits from pos (N, 3), feat (N, C), a sorted batch (N,) and, if it has any, category (B,).
+
+        They are (N, classes), or (B, classes) from a classifier.
+        """
         feat = self._features(pos, feat)
         geometry = Geometry(pos, batch)
         if not feat.sum(dtype=torch.float32).isfinite():

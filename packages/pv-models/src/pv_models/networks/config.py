@@ -1,9 +1,11 @@
 """Configs: frozen dataclasses of plain values, which describe a network wholly and are saved with it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from pv_models.sizes import Resolution, Width, scale
+
+Labels = Literal["points", "clouds", "boxes"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +17,11 @@ class Config:
     def __post_init__(self) -> None:
         if self.num_classes < 1 or min(self.in_channels, self.categories) < 0:
             raise ValueError("num_classes must be positive, and in_channels and categories not negative")
+
+    @property
+    def labels(self) -> Labels:
+        """What the network gives: logits for each point, logits for each cloud, or a frustum's `Estimate`."""
+        return "points"
 
     def scaled(self, width: float, resolution: float) -> Self:
         return scale(self, type(self), {Width: width, Resolution: resolution})

@@ -11,7 +11,7 @@ import pv_ops
 from pv_models.layers import MLP, Ball, Dense, Geometry
 from pv_models.networks.base import Network
 from pv_models.networks.boxes import HEADINGS, TEMPLATES, Estimate
-from pv_models.networks.config import Config
+from pv_models.networks.config import Config, Labels
 from pv_models.networks.pointnet import PointNet, PointNetConfig
 from pv_models.networks.pointnet2 import Encoder, Level, PointNet2, PointNet2Config
 from pv_models.networks.pvcnn import PVCNN, PVCNNConfig
@@ -42,6 +42,10 @@ class FrustumConfig(Config):
         super().__post_init__()
         if self.num_classes != 2 or not 0 < self.object_points <= 2**20:
             raise ValueError("a frustum network has num_classes=2, for its mask, and 1 to 1,048,576 object_points")
+
+    @property
+    def labels(self) -> Labels:
+        return "boxes"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,7 @@
+from pv_models.networks.base import Network
+
+PRESETS: dict = {}
+
+
+class SPVCNN(Network):
+    pass
