@@ -1,10 +1,12 @@
-"""Train each network briefly on the real samples, and rewrite the tables of docs/shapenet.md and docs/kitti.md."""
+"""Train each network briefly on the real samples, and rewrite the table on each benchmark's page."""
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +14,27 @@ from threading import Lock
 
 import pandas as pd
 
-from .inputs import data_folder, sample_cars, unpack
+from .inputs import data_folder, sample_cars, task_of, unpack
 from .report.tables import fill, markdown
 
 DOCS = Path(__file__).parents[1] / "docs"
-KEPT, GOAL, FEW = DOCS / "learning.csv", 70, 4
-SHARED = "--set learning_rate=0.01"
+KEPT, FEW = DOCS / "learning.csv", 4
+PAGES = {  # the score, and its goal
+    "shapenet": ("Instance mIoU", 70),
+    "kitti": ("Mean 3D IoU, %", 70),
+    "modelnet": ("Accuracy, %", 95),
+    "semantickitti": ("Accuracy, %", 90),
+}
+RATE = "learning_rate=0.01"
+SETTINGS = {
+    "shapenet": RATE,
+    "kitti": RATE,
+    "modelnet": "",
+    "semantickitti": (
+        f"{RATE} optimizer=adamw momentum=0.9 schedule=cosine smooth=true rotate=false mirror= scale=[1,1] "
+        "stretch=[1,1] jitter=0"
+    ),
+}
 RUNS = {
     "pointnet.shapenet": "--width 0.25 --batch 8 --points 256 --steps 4000",
     "unet3d.shapenet": "--width 0.25 --resolution 0.25 --batch 2 --points 2048 --steps 400",
@@ -34,6 +51,16 @@ RUNS = {
     "frustum-pointnet.kitti": (
         "--width 0.25 --batch 35 --points 128 --steps 1500 --set object_points=64 --set schedule=cosine"
     ),
+    "pointnet.modelnet40": "--width 0.25 --points 256 --steps 300",
+    "dgcnn.modelnet40": "--width 0.25 --points 256 --steps 200",
+    "sonet.modelnet40": "--width 0.25 --points 256 --steps 200",
+    "kpconv.modelnet40": "--width 0.25 --points 512 --steps 200",
+    "pids.modelnet40": "--width 0.5 --points 512 --steps 200",
+    "kpconv.semantickitti": "--width 0.125 --resolution 0.25 --batch 4 --steps 200",
+    "pids.semantickitti": "--width 0.5 --resolution 0.25 --batch 4 --steps 200",
+    "minkunet.semantickitti": "--width 0.25 --resolution 0.25 --steps 60",
+    "spvcnn.semantickitti": "--width 0.25 --resolution 0.25 --steps 60",
+    "salsanext.semantickitti": "--width 0.25 --resolution 0.5 --steps 60",
 }
 OVERFIT = {"unet3d.shapenet", "pointcnn.shapenet"}  # too slow on a CPU to learn more than a few cars
 FRAMES = "000000\n000142\n"  # those of the sample that are in KITTI's usual training list
@@ -48,10 +75,27 @@ def pv3d(folder, *args):
     return json.loads(done.stdout)
 
 
+def page_of(name):
+    return {"s3dis": "shapenet", "modelnet40": "modelnet"}.get(task_of(name), task_of(name))
+
+
 def learn(name, folder):
     """A row of the table."""
-    train = "-o", folder / "run", "--model", name, *f"{RUNS[name]} {SHARED}".split()
-    if name.endswith(".kitti"):
+    page = page_of(name)
+    train = "-o", folder / "run", "--model", name, *RUNS[name].split(), *(f"--set={s}" for s in SETTINGS[page].split())
+    if page == "modelnet":
+        with tarfile.open(data_folder() / "modelnet/modelnet10_voxel_points.tar.xz") as archive:
+            archive.extractall(folder / "data", filter="data")
+        report = pv3d(folder, "train", folder / "data", *train)
+        score, scored = report["accuracy"], f"{report['shapes']} test shapes"
+    elif page == "semantickitti":
+        data = unpack(data_folder(), page, folder / "data")
+        for other in data.glob("dataset/sequences/0[1-9]"):
+            shutil.rmtree(other)
+        report = pv3d(folder, "train", data, *train, "--no-evaluate")
+        fit = pv3d(folder, "evaluate", folder / "run", data, "--val-sequences", "00")
+        score, scored = fit["accuracy"], "its training scan"
+    elif page == "kitti":
         data, frames = unpack(data_folder(), "kitti_object", folder / "data"), folder / "train.txt"
         frames.write_text(FRAMES)
         report = pv3d(folder, "train", data, *train, "--train-list", frames, "--no-evaluate")
@@ -70,11 +114,11 @@ def learn(name, folder):
 
 
 def render(table):
-    for page, title in ("shapenet", "Instance mIoU"), ("kitti", "Mean 3D IoU, %"):
+    for page, (title, goal) in PAGES.items():
         lines = [
-            [f"`{name}`", f"`{row.options}`", row.scored, f"{row.seconds:.0f}", show(row.score)]
+            [f"`{name}`", f"`{row.options}`", row.scored, f"{row.seconds:.0f}", show(row.score, goal)]
             for name, row in table.sort_index().iterrows()
-            if name.endswith(".kitti") == (page == "kitti")
+            if page_of(name) == page
         ]
         text, path = (
             markdown(["`--model`", "Options", "Scored on", "Training, s", title], lines, 3),
@@ -83,8 +127,8 @@ def render(table):
         path.write_text(fill(path.read_text("utf-8"), {"learning": text}), "utf-8")
 
 
-def show(score):
-    return f"{score:.1f}" if score > GOAL else f"**{score:.1f}, misses {GOAL}**"
+def show(score, goal):
+    return f"{score:.1f}" if score > goal else f"**{score:.1f}, misses {goal}**"
 
 
 def main():
@@ -104,11 +148,11 @@ def main():
             table.sort_index().to_csv(KEPT, float_format="%.2f")
             render(table)
         print(name, row, flush=True)
-        return row["score"] > GOAL
+        return row["score"] > PAGES[page_of(name)][1]
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         if not all(list(pool.map(keep, names))):
-            sys.exit(f"A score is not above {GOAL}.")
+            sys.exit("A score is not above its goal.")
 
 
 if __name__ == "__main__":

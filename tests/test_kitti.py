@@ -160,7 +160,7 @@ def test_training_samples_survive_pickling(kitti):
     assert_array_equal(contains(box[0], ours.pos), mask)
     assert (ours.category, template.tolist()) == (0, [0])
     assert "depth shift" in benchmark.departures("training")[-1]
-    benchmark.options = Options(constant_shift=True)
+    benchmark.constant_shift = True
     shifted = benchmark.sample(7, 64, np.random.default_rng(1))
     assert (shifted.pos - ours.pos)[0].tolist() == pytest.approx([0, 0, 0.8], abs=0.3)
 

@@ -77,3 +77,9 @@ cli.main()
     done = subprocess.run([sys.executable, "-c", code, "train", tile, "-o", tmp_path / "run"], capture_output=True)
     assert (done.returncode, done.stderr) == (128 + stop, b"")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_preset_of_other_data_is_pointed_out(pv3d, tile, tmp_path):
+    done = pv3d("train", tile, "-o", tmp_path, "--model", "pids.semantickitti", "--width", 0.125, "--steps", 1)
+    assert "is made for semantickitti" in done.err
+    assert "pids.scan is made for them" in done.err

@@ -3,7 +3,7 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -19,16 +19,23 @@ def find_scans(paths: Iterable[Path]) -> list[Path]:
 
     Subfolders and hidden files are skipped. A file reached twice, by any spelling, is listed once.
     """
-    scans: dict[Path, Path] = {}
+    return find_files(
+        paths, lambda path: sorted(filter(_is_scan, path.iterdir())), "no .las or .laz files in this folder"
+    )
+
+
+def find_files(paths: Iterable[Path], inside: Callable[[Path], list[Path]], empty: str) -> list[Path]:
+    """The files named, each once, with each folder replaced by what is `inside`. `empty` is the error for none."""
+    files: dict[Path, Path] = {}
     for path in paths:
         with naming(path):
             path.stat()
-            found = sorted(filter(_is_scan, path.iterdir())) if path.is_dir() else [path]
+            found = inside(path) if path.is_dir() else [path]
         if not found:
-            raise PointDataError(path, "no .las or .laz files in this folder")
-        for scan in found:
-            scans.setdefault(scan.resolve(), scan)
-    return list(scans.values())
+            raise PointDataError(path, empty)
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
 
 
 def holds_scans(folder: Path) -> bool:

@@ -116,6 +116,8 @@ def _read(path: Path) -> tuple[Network, dict[str, Tensor]]:
         model.config.num_classes,
     ):
         raise ValueError("its classes or fields do not fit its network")
+    if model.origin and not model.origin.fits(model.config):
+        raise ValueError("its classes do not fit its network")
     return model, state
 
 

@@ -1,15 +1,15 @@
 """Choose a network for some data, from what a user calls it."""
 
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
 
-from pv_models.registry import FAMILIES, list_models
+from pv_data.files import naming
+from pv_models.networks import pids
+from pv_models.networks.config import Labels
+from pv_models.registry import FAMILIES, list_models, preset_of
 
-_JOBS = {"points": "labels points", "boxes": "finds boxes in KITTI's frustums"}
-
-
-def labels_of(family: str) -> str:
-    """What a family's networks give: "points" or "boxes"."""
-    return "boxes" if family.startswith("frustum-") else "points"
+_JOBS = {"points": "labels points", "clouds": "classifies whole shapes", "boxes": "finds boxes in KITTI's frustums"}
 
 
 def made_for(model: str) -> str:
@@ -17,18 +17,39 @@ def made_for(model: str) -> str:
     return model.partition(".")[2].partition("_")[0]
 
 
-def choose_model(name: str, preset: str, labels: str, title: str) -> str:
-    """The "family.preset" that name means on the data called title. A family means this preset, or else its first."""
+def choose_model(name: str, preset: str, labels: Labels, title: str) -> str:
+    """The "family.preset" that name means on the data called title.
+
+    A family means this preset, or else its first that gives these labels. A description's file means PIDS.
+    """
+    name = "pids" if _is_description(name) else name
     if name in FAMILIES:
-        name += "." + (preset if preset in FAMILIES[name].presets else next(iter(FAMILIES[name].presets)))
+        presets = [f"{name}.{own}" for own in FAMILIES[name].presets]
+        name = min(presets, key=lambda own: (preset_of(own).labels != labels, own != f"{name}.{preset}"))
     if name not in (names := list_models()):
         near = get_close_matches(name, [*FAMILIES, *names]) or names
         raise ValueError(f"there is no model named {name!r}; try {', '.join(near)}")
-    check_labels(name.partition(".")[0], labels, title)
+    check_labels(name, preset_of(name).labels, labels, title)
     return name
 
 
-def check_labels(family: str, labels: str, title: str) -> None:
-    if labels_of(family) != labels:
-        others = ", ".join(other for other in FAMILIES if labels_of(other) == labels)
-        raise ValueError(f"{family} {_JOBS[labels_of(family)]}, so it does not suit {title}; these do: {others}")
+def described(name: str) -> dict[str, Any]:
+    """The arguments of `create_model` in the file, if name is that of a PIDS description."""
+    with naming(path := Path(name)):
+        return {"width": 1.0} | pids.read_description(path) if _is_description(name) else {}
+
+
+def may_classify(name: str) -> bool:
+    """Whether name can mean a classifier where its family's network for LAS files would also do."""
+    names = [own for own in list_models() if name in (own, own.partition(".")[0])]
+    return _is_description(name) or {preset_of(own).labels for own in names} == {"clouds"}
+
+
+def check_labels(name: str, gives: Labels, labels: Labels, title: str) -> None:
+    if gives != labels:
+        others = dict.fromkeys(own.partition(".")[0] for own in list_models() if preset_of(own).labels == labels)
+        raise ValueError(f"{name} {_JOBS[gives]}, so it does not suit {title}; these families do: {', '.join(others)}")
+
+
+def _is_description(name: str) -> bool:
+    return name.lower().endswith(".json")

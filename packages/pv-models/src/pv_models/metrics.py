@@ -40,3 +40,31 @@ def score(moves: np.ndarray, classes: Sequence[LabelClass]) -> dict[str, Any]:
         "points": points,
         "classes": rows,
     }
+
+
+def confusion_of(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """(classes, classes + 1): counts by true and predicted class. A true -1 is left out, and a predicted one is last."""
+    pairs = (true * (classes + 1) + predicted % (classes + 1))[true >= 0]
+    return np.bincount(pairs, minlength=classes * (classes + 1)).reshape(classes, -1)
+
+
+def score_classes(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    """Scores in per cent, from points by true and predicted class. A last column may count those given no class.
+
+    A class with no true point has no scores, so the classes of a mean do not depend on the model. A point that is
+    given such a class is still a miss for its own.
+    """
+    true, predicted, right = (counts.tolist() for counts in (confusion.sum(1), confusion.sum(0), confusion.diagonal()))
+    classes: list[dict[str, Any]] = [
+        {"name": name, "points": t, "predicted": p}
+        | {"iou": 100 * r / (t + p - r) if t else None, "accuracy": 100 * r / t if t else None}
+        for name, t, p, r in zip(names, true, predicted[: len(names)], right, strict=True)
+    ]
+    present = [row for row in classes if row["points"]]
+    return {
+        "miou": sum(row["iou"] for row in present) / len(present),
+        "accuracy": 100 * sum(right) / sum(true),
+        "class_accuracy": sum(row["accuracy"] for row in present) / len(present),
+        "points": sum(true),
+        "classes": classes,
+    }

@@ -71,6 +71,11 @@ class Prepared(Sequence[Item]):
         """The items of one unit."""
         return Prepared({name: self._files[name]})
 
+    def where(self, keep: Callable[[Item], bool]) -> "Prepared":
+        """The items that pass a test."""
+        kept = {name: np.fromiter(map(keep, self.unit(name)), bool) for name in self._files}
+        return Prepared({name: (path, headers[kept[name]]) for name, (path, headers) in self._files.items()})
+
 
 def prepare(
     kind: str,

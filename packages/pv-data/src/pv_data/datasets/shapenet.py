@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pv_data.datasets.cache import Bar, Prepared, no_bar, prepare
+from pv_data.datasets.shapes import to_unit_ball
 from pv_data.datasets.text import read_table, read_text
 from pv_data.errors import PointDataError
 
@@ -116,11 +117,10 @@ class ShapeNetPart:
         if len(wrong := np.flatnonzero(~np.isin(labels, allowed))):
             cause = f"point {wrong[0] + 1} has the label {labels[wrong[0]]:g}"
             raise PointDataError(files[-1], f"{cause}, but the parts of {category.name} are {first} to {allowed[-1]}")
-        pos = table[:, :3] - table[:, :3].mean(0)
         return {
             "name": np.array(name),
             "category": np.array(number),
-            "pos": (pos / (np.linalg.norm(pos, axis=1).max() or 1)).astype(np.float32),
+            "pos": to_unit_ball(table[:, :3]),
             "normals": table[:, 3:].astype(np.float32),
             "labels": (labels - first + category.parts.start).astype(np.uint8),
         }

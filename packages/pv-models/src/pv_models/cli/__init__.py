@@ -37,6 +37,12 @@ class Unit(StrEnum):
     us_ft = "us-ft"
 
 
+class Dataset(StrEnum):
+    semantickitti = "semantickitti"
+    frames = "frames"
+    shapes = "shapes"
+
+
 class Precision(StrEnum):
     float32 = "float32"
     bfloat16 = "bfloat16"
@@ -59,23 +65,42 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _recognise(
-    data: list[Path], choices: Iterable[str], for_files: Iterable[str], for_benchmarks: Iterable[str]
+    data: list[Path],
+    dataset: Dataset | None,
+    choices: Iterable[str],
+    for_files: Iterable[str],
+    for_benchmarks: Iterable[str],
+    *,
+    likely: str | None,
+    classifying: bool = False,
 ) -> tuple[type["Benchmark"], Path] | None:
-    """The benchmark that data is, if any. Options that would do nothing on this data are refused."""
-    from pv_models.datasets import recognise
+    """The kind of data, unless it is LAS files. Options that would do nothing on it are refused."""
+    from pv_models.datasets import KINDS, recognise
 
-    found = recognise(data)
-    idle = [*for_files, *(n for n in choices if n not in found[0].takes)] if found else [*choices, *for_benchmarks]
+    found = recognise(data, dataset or likely, classifying=classifying)
+    if dataset and not (found and found[0].name == dataset):
+        raise ValueError(f"{data[0]}: does not have the layout of {KINDS[dataset].title}")
+    idle = [n for n in (*for_files, *choices) if n not in found[0].takes] if found else [*choices, *for_benchmarks]
     if idle:
         flag = idle[0].replace("classes", "class").replace("_", "-")
         raise ValueError(f"--{flag} does not apply to {found[0].title if found else 'LAS files'}")
     return found
 
 
+def _trained_on(model: Path) -> str | None:
+    """The kind of data, unless it was LAS files."""
+    from pv_models.checkpoint import load_model
+
+    origin = load_model(model).origin
+    return origin.recipe.dataset if origin else None
+
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or model file from `pv3d train`.")]
 Data = Annotated[
-    list[Path], Argument(metavar="DATA...", help="Labelled LAS or LAZ files, folders of them, or a benchmark's folder.")
+    list[Path],
+    Argument(metavar="DATA...", help="Labelled LAS or LAZ files or folders; or class folders, frames or a benchmark."),
 ]
+Kind = Annotated[Dataset | None, Option(help="What DATA is. Default: told from its layout.")]
 Classes = Annotated[
     list[str] | None,
     Option("--class", metavar="NAME=CODE,...", help="A class and its codes. Repeat it for each class."),
@@ -98,8 +123,12 @@ TrainList = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the frame
 ValList = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the frames to score.")]
 Detections = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the 2D detections to start from.")]
 Results = Annotated[Path | None, Option(metavar="FOLDER", help="KITTI: a new folder for the result files.")]
+ValSequences = Annotated[
+    list[str] | None, Option(metavar="NAME,...", help="Frames: the sequences to score, and not to train on.")
+]
 Votes = Annotated[
-    int | None, Option(min=1, max=100, help="ShapeNet Part, S3DIS: votes on each point. Default: as published.")
+    int | None,
+    Option(min=1, max=100, help="Votes on each shape or point, except for LAS files. Default: the recipe's."),
 ]
 Runs = Annotated[int | None, Option(min=1, max=1000, help="KITTI: evaluations to average.")]
 
@@ -109,11 +138,11 @@ def train(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", metavar="RUN", help="A new folder for the model and its report.")],
     model: Annotated[
-        str | None, Option(metavar="NAME", help="The network, as family or family.preset. Default: PVCNN.")
+        str | None, Option(metavar="NAME", help="A family, family.preset or PIDS's FILE.json. Default: by the data.")
     ] = None,
     minutes: Annotated[
         float | None,
-        Option(help="Budget for the whole command on files (default: 10); on a benchmark, for training alone."),
+        Option(help="Budget for the whole command on LAS files, else for training. On your own data, 10."),
     ] = None,
     steps: Annotated[int | None, Option(min=1, help="Train this many steps instead; repeats exactly.")] = None,
     seed: Seed = None,
@@ -146,22 +175,30 @@ def train(
     val_list: ValList = None,
     detections: Detections = None,
     results: Results = None,
+    val_sequences: ValSequences = None,
     votes: Votes = None,
     runs: Runs = None,
+    dataset: Kind = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Train a model on labelled files, or on a benchmark by its published recipe.
+    """Train a model on your own data, or on a benchmark by its published recipe.
 
-    On files without --class, every code is a class except 0, 7, 12 and 18. With it, the codes of a class are merged,
+    On LAS files without --class, every code is a class except 0, 7, 12 and 18. With it, the codes of a class are merged,
     the first is written, and codes not listed are neither trained on nor scored.
 
-    The benchmarks are ShapeNet Part, S3DIS and KITTI. If training on one is stopped, the same command goes on with it.
+    A folder of class folders trains a classifier of shapes. A sensor's frames are sequences/NAME/velodyne/*.bin, with
+    labels/*.label beside them. Both take the options of benchmarks.
+
+    The benchmarks are ShapeNet Part, S3DIS, KITTI, ModelNet and SemanticKITTI. Except on LAS files, the same command
+    goes on with a training that was stopped.
 
     \b
     Examples:
       pv3d train survey/ -o run
       pv3d train survey/ -o run --minutes 5 --class ground=2 --class vegetation=5,3,4
+      pv3d train shapes/ -o run --minutes 2
+      pv3d train frames/ -o run --ignore 0 --val-sequences car_park
       pv3d train shapenet/ -o run --model pvcnn --width 0.25 --mutual
     """
     started, screen = time.monotonic(), Screen(json)
@@ -169,19 +206,22 @@ def train(
     for_files = _given(classes=classes, ignore=ignore, fields=fields, block=block, units=units)
     changes = _given(resolution=resolution, mutual=mutual, epochs=epochs, batch=batch, points=points)
     lists = _given(train_list=train_list, val_list=val_list, detections=detections, results=results)
-    choices = lists | _given(test_area=test_area, votes=votes, runs=runs)
+    choices = lists | _given(test_area=test_area, val_sequences=val_sequences, votes=votes, runs=runs)
     others = _given(recipe=recipe, set=settings, no_evaluate=no_evaluate or None)
     if results and no_evaluate:
         raise ValueError("--results are written by the evaluation; leave out --no-evaluate")
     with _placed(device, screen) as placement:
-        from pv_models.cli import _train  # first, as it explains a missing Lightning
+        from pv_models.choosing import may_classify
+        from pv_models.cli import _train  # before the benchmarks, as it explains a missing Lightning
 
-        if found := _recognise(data, choices, for_files, changes | others):
+        hints: dict[str, Any] = {"likely": "frames" if classes or ignore else None}
+        hints["classifying"] = may_classify(model or "")
+        if found := _recognise(data, dataset, choices, for_files, changes | others, **hints):
             from pv_models.cli import _reproduce
             from pv_models.recipes.composing import compose, parse_settings
 
             plan = compose(found[0], recipe, parse_settings(settings or []) | shared | changes)
-            screen.result(_reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen))
+            screen.result(_reproduce.run(*found, choices | for_files, plan, out, not no_evaluate, placement, screen))
         else:
             screen.result(_train.run(data, out, _train.Options(**shared, **for_files), placement, screen, started))
 
@@ -189,9 +229,10 @@ def train(
 @app.command()
 def predict(
     model: Model,
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="LAS or LAZ files, or folders of them.")],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="LAS or LAZ files, shapes or frames; or folders.")],
     out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="A new file for one input file, else a folder.")],
     units: Units = None,
+    votes: Votes = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -199,16 +240,29 @@ def predict(
 
     Only the classification changes. Points marked as noise (7, 18) or withheld keep theirs.
 
+    A classifier writes one CSV file. A model of frames writes .label files, to a folder or a .zip file.
+
     \b
     Examples:
       pv3d predict run tile.laz -o labelled.laz
       pv3d predict run tiles/ -o labelled/
+      pv3d predict run shapes/ -o labels.csv
+      pv3d predict run semantickitti/ -o submission.zip
     """
     from pv_models.cli import _predict
+    from pv_models.recipes import FRAMES, SHAPES
 
     screen = Screen(json)
     with _placed(device, screen) as placement:
-        report = screen.result(_predict.run(model, inputs, out, units, placement, screen))
+        by_recipe = (trained := _trained_on(model)) in SHAPES + FRAMES
+        if units if by_recipe else votes:
+            raise ValueError(
+                f"--{'units' if by_recipe else 'votes'} does not apply to a model of {trained or 'LAS files'}"
+            )
+        if by_recipe:
+            report = screen.result(_predict.run_by_recipe(model, inputs, out, votes, placement, screen))
+        else:
+            report = screen.result(_predict.run(model, inputs, out, units, placement, screen))
     if report["failed"]:
         raise typer.Exit(1)
 
@@ -231,12 +285,14 @@ def evaluate(
     val_list: ValList = None,
     detections: Detections = None,
     results: Results = None,
+    val_sequences: ValSequences = None,
     votes: Votes = None,
     runs: Runs = None,
+    dataset: Kind = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Score a model on labelled files, by its own classes or those given, or on a benchmark by its protocol.
+    """Score a model on your labelled data, by its own classes or those given, or on a benchmark by its protocol.
 
     \b
     Examples:
@@ -246,6 +302,7 @@ def evaluate(
       pv3d evaluate shapenet.pvcnn.c0p25.pth.tar shapenet/ --arch pvcnn.shapenet --width 0.25
     """
     from pv_models.cli import _evaluate, _score
+    from pv_models.recipes import OWN
 
     screen = Screen(json)
     network, changes = (
@@ -255,9 +312,13 @@ def evaluate(
     choices = _given(
         test_area=test_area, val_list=val_list, detections=detections, results=results, votes=votes, runs=runs
     )
+    choices |= _given(val_sequences=val_sequences)
+    for_files = _given(classes=classes, units=units)
     with _placed(device, screen) as placement:
-        if found := _recognise(data, choices, _given(classes=classes, units=units), network | changes):
-            screen.result(_score.run(model, network, *found, choices, changes, placement, screen))
+        trained = None if network else _trained_on(model)
+        likely = trained if trained in OWN else None
+        if found := _recognise(data, dataset, choices, for_files, network | changes, likely=likely):
+            screen.result(_score.run(model, network, *found, choices | for_files, changes, placement, screen))
         else:
             screen.result(_evaluate.run(model, data, classes, units, placement, screen))
 

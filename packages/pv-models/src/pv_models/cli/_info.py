@@ -6,6 +6,7 @@ import numpy as np
 
 from pv_data import LasReader, PointDataError, code_name
 from pv_models.cli.screen import Report, Screen, abridged
+from pv_models.recipes import OWN
 
 
 def run(path: Path, screen: Screen) -> Report:
@@ -14,7 +15,7 @@ def run(path: Path, screen: Screen) -> Report:
     report = _model(path) if path.is_dir() or path.suffix == ".safetensors" else _cloud(path, screen)
     for key, value in report.items():
         if key == "departures":
-            screen.departures(value)
+            screen.departures(value, own=report["dataset"] in OWN)
         elif key != "classes":
             if isinstance(value, dict):
                 value = [f"{name}={setting}" for name, setting in value.items()]

@@ -18,10 +18,12 @@ from pv_models.devices import Placement
 from pv_models.inference import optimize
 from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs
+from pv_models.recipes import OWN
 from pv_models.task import Task
 
 Advance = Callable[[float], None]
 READING = WRITING = 0.1  # their rough shares of the time, for the progress bar
+BATCH = 8  # shapes or spheres
 
 
 def run(
@@ -64,10 +66,27 @@ def run(
     return report | placement.describe()
 
 
+def run_by_recipe(
+    path: Path, inputs: list[Path], out: Path, votes: int | None, placement: Placement, screen: Screen
+) -> Report:
+    """With a model of shapes or of frames."""
+    from pv_models.cli import _classify, _label_frames  # here, so that labelling scans does not wait for them
+    from pv_models.datasets.clouds import Evaluation
+
+    model = load_model(path)
+    assert model.origin
+    recipe, job = model.origin.recipe, _classify if model.config.labels == "clouds" else _label_frames
+    evaluation = Evaluation(optimize(model.float(), graphs=False), recipe.points, recipe.seed, BATCH, placement)
+    return job.run(evaluation, model.origin, votes or recipe.votes, inputs, out, screen) | placement.describe()
+
+
 def load_labeller(path: Path) -> tuple[nn.Module, Task]:
     model = load_model(path)
     if origin := model.origin:
-        cause = f"was trained on the {origin.recipe.dataset} benchmark, whose inputs and classes LAS files do not have"
+        data = origin.recipe.dataset
+        cause = (
+            f"was trained on {data if data in OWN else f'the {data} benchmark'}, whose inputs and classes scans lack"
+        )
         raise ModelFileError(path, f"{cause}; make a model for them with `pv3d train` on labelled LAS files")
     if model.task is None:
         raise ModelFileError(path, "has no classes or input fields; make a model for files with `pv3d train`")

@@ -1,4 +1,4 @@
-"""pv3d train, on a benchmark."""
+"""pv3d train, on a benchmark, on class folders or on frames."""
 
 import json
 from dataclasses import replace
@@ -15,7 +15,7 @@ from pv_models.cli._score import open_benchmark, score
 from pv_models.cli.screen import Report, Screen, abridged
 from pv_models.datasets.base import Benchmark
 from pv_models.datasets.state import State, load_state, save_state
-from pv_models.datasets.training import SHORT_RUN, Batches, Training
+from pv_models.datasets.training import Batches, Training
 from pv_models.devices import Placement
 from pv_models.networks.base import Network
 from pv_models.origin import Origin
@@ -36,25 +36,32 @@ def run(
 ) -> Report:
     if not (out / STATE).exists():
         check_new_folder(out)
-    benchmark = open_benchmark(kind, root, choices | {"constant_shift": recipe.constant_shift})
+    benchmark = open_benchmark(kind, root, choices | {"recipe": recipe})
+    samples = benchmark.prepare_training(screen.bar)
+    recipe = benchmark.adapt(recipe)
     torch.manual_seed(recipe.seed)
     models = [composing.build(recipe, benchmark) for _ in range(1 + recipe.mutual)]
-    batches = Batches(benchmark, benchmark.prepare_training(screen.bar), recipe)
-    if evaluate:
+    batches = Batches(benchmark, samples, recipe)
+    if evaluate := evaluate and benchmark.scorable:
         benchmark.prepare_test(screen.bar)
     parts = benchmark.parts("training")
     departures = benchmark.departures("training") + composing.departures(kind, replace(recipe, batch=batches.size))
-    screen.say(f"Data:     {kind.title}, {batches.samples:,} samples from {abridged(parts)}")
+    screen.say(f"Data:     {kind.title}, {batches.samples:,} samples from {root if kind.own else abridged(parts)}")
+    for line in benchmark.summary():
+        screen.say(line)
     screen.say(f"Network:  {recipe.model}, {sum(p.numel() for p in models[0].parameters()):,} parameters")
-    screen.say(f"Batches:  {batches.size} clouds of {recipe.points:,} points, {batches.per_epoch:,} in an epoch")
+    size = f"{'up to ' * bool(benchmark.names)}{recipe.points:,} points"
+    screen.say(f"Batches:  {batches.size} clouds of {size}, {batches.per_epoch:,} in an epoch")
     screen.say(f"Device:   {placement}")
-    screen.departures(departures)
+    screen.departures(departures, own=kind.own)
 
     steps, seconds = _train(models, batches, out, placement, screen)
-    departures.append("Unlike the authors' code, training drops partial batches and keeps the last weights.")
-    if steps < SHORT_RUN:
-        departures.append("The run is short, so batch norm's statistics are measured anew at its end.")
-    origin = Origin(recipe, steps, parts, benchmark.options.test_area, departures)
+    if not kind.own:
+        departures.append(kind.ending)
+        if recipe.is_short(steps):
+            unused = ", and the running mean of the weights is not used" * bool(recipe.ema)
+            departures.append(f"The run is short, so batch norm's statistics are measured anew at its end{unused}.")
+    origin = Origin(recipe, steps, parts, benchmark.options.test_area, departures, benchmark.names, benchmark.codes)
     files = dict(zip(("model", "peer"), (out / RUN_MODEL, out / PEER_MODEL)[: len(models)], strict=False))
     for model, path in zip(models, files.values(), strict=True):
         model.origin = origin
@@ -79,6 +86,7 @@ def _train(
     """Go on from the folder's state, if it has one. Returns the steps and seconds of all sittings."""
     recipe, benchmark = batches.recipe, batches.benchmark
     data = {"trained_on": benchmark.parts("training"), "samples": batches.samples, "config": models[0].config}
+    data |= {"classes": [benchmark.names, benchmark.codes]} if benchmark.names else {}
     job = json.loads(msgspec.json.encode(recipe.describe() | data))
     ours = (out / STATE).exists()  # otherwise the first save claims the folder, against a run that began meanwhile
 

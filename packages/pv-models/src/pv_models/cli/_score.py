@@ -1,4 +1,4 @@
-"""pv3d evaluate, on a benchmark."""
+"""pv3d evaluate, on a benchmark, on class folders or on frames."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -29,20 +29,29 @@ def run(
     screen: Screen,
 ) -> Report:
     """`network` has arguments of `load_model`, choices those of `Options`, and changes those of `Recipe`."""
+    suited = kind.preset, kind.labels, kind.title
     if "arch" in network:
-        network = network | {"arch": choose_model(network["arch"], kind.name, kind.labels, kind.title)}
+        network = network | {"arch": choose_model(network["arch"], *suited)}
     elif network:
         raise ValueError(f"--{next(iter(network))} goes with --arch; a pv3d model file has its own")
     model = load_model(path, **network)
     origin, family = model.origin, family_of(model)
     if model.task or (origin and origin.recipe.dataset != kind.name):
         data = origin.recipe.dataset if origin else "LAS files"
-        raise ModelFileError(path, f"was trained on {data}, so it cannot be scored on {kind.title}")
-    check_labels(family, kind.labels, kind.title)
-    benchmark = open_benchmark(kind, root, {"test_area": origin and origin.test_area} | choices)
+        hint = "; if their ids are its, give --dataset semantickitti" * (
+            (data, kind.name) == ("semantickitti", "frames")
+        )
+        raise ModelFileError(path, f"was trained on {data}, so it cannot be scored on {kind.title}{hint}")
+    if kind.own and not origin:
+        raise ModelFileError(path, f"has no classes; make a model for {kind.title} with `pv3d train`")
+    if "points" in changes and not kind.draws:
+        raise ValueError(f"--points does not apply to {kind.title}, as every point is scored")
+    check_labels(f"this {family}", model.config.labels, kind.labels, kind.title)
+    recipe = origin.recipe if origin else published(kind, choose_model(network.get("arch", family), *suited))
+    given = {"test_area": origin and origin.test_area, "recipe": recipe, "origin": origin}
+    benchmark = open_benchmark(kind, root, given | choices)
     if cause := misfit(model.config, benchmark):
         raise ModelFileError(path, cause)
-    recipe = origin.recipe if origin else published(kind, network.get("arch", f"{family}.{kind.name}"))
     benchmark.prepare_test(screen.bar)
     scores = score(model, benchmark, replace(recipe, **changes), placement, screen)
     screen.say(f"Device:   {placement}")
@@ -64,7 +73,8 @@ def score(model: Network, benchmark: Benchmark, recipe: Recipe, placement: Place
         placement.notice(departures[0])
     unknown = "The model does not record its training, which may have included the data that is scored."
     departures += origin.departures if origin else [unknown]
-    if recipe.points != (points := published(type(benchmark), recipe.model).points):
+    points = published(type(benchmark), recipe.model).points
+    if benchmark.draws and not benchmark.own and recipe.points != points:
         departures.append(f"It is scored on clouds of {recipe.points:,} points, not {points:,}.")
 
     fast = optimize(model.cpu().float(), graphs=False)
@@ -74,8 +84,10 @@ def score(model: Network, benchmark: Benchmark, recipe: Recipe, placement: Place
         min(recipe.batch, placement.limit),
     )
     screen.table(scores.header, scores.rows)
-    screen.say(f"Protocol: {benchmark.title}. {scores.protocol} Seed {recipe.seed}, batch {batch}.")
-    screen.departures(departures)
+    screen.say(
+        f"Protocol: {'' if benchmark.own else f'{benchmark.title}. '}{scores.protocol} Seed {recipe.seed}, batch {batch}."
+    )
+    screen.departures(departures, own=benchmark.own)
     return {
         "dataset": benchmark.name,
         **scores.values,

@@ -15,14 +15,14 @@ from pv_data import LasReader, PointDataError, Scan, TrainingSet
 from pv_data.files import check_new_folder
 from pv_data.scan import count_points
 from pv_models.checkpoint import RUN_MODEL, save_model
-from pv_models.choosing import choose_model
+from pv_models.choosing import check_labels, choose_model, described, made_for
 from pv_models.cli.screen import Report, Screen
 from pv_models.devices import Placement, repeatable
 from pv_models.inference import optimize
 from pv_models.labelling import label_blocks
 from pv_models.metrics import count_pairs, score
 from pv_models.networks.base import Network
-from pv_models.registry import create_model
+from pv_models.registry import create_model, list_models
 from pv_models.task import Task
 
 try:
@@ -44,7 +44,7 @@ class Options:
     ignore: list[str] | None = None
     fields: str | None = None
     block: float | None = None
-    width: float = 1.0
+    width: float | None = None
     units: str | None = None
 
     def __post_init__(self) -> None:
@@ -63,10 +63,15 @@ class Options:
 
 def run(data: list[Path], out: Path, options: Options, placement: Placement, screen: Screen, started: float) -> Report:
     name = choose_model(options.model, "scan", "points", "LAS files")
-    create_model(name, width=options.width)
+    settings = described(options.model) | ({"width": options.width} if options.width else {})
+    check_labels(options.model, create_model(name, **settings).config.labels, "points", "LAS files")
     check_new_folder(out)
     files = pv_data.find_scans(data)
     task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
+    if made_for(name) != "scan":
+        scan = f"{name.partition('.')[0]}.scan"
+        advice = f"; {scan} is made for them" * (scan in list_models())
+        placement.notice(f"{name} is made for {made_for(name)}, and its sizes may not suit blocks of LAS files{advice}")
     with closing(TrainingSet(task.classes, task.preparation)) as blocks:
         with screen.bar("Preparing", 2 * points) as advance:
             for path in files:
@@ -82,7 +87,7 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
 
         torch.manual_seed(options.seed)
         sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
-        model = create_model(name, width=options.width, **sizes)
+        model = create_model(name, **settings | sizes)
         model.task = task
         steps = _fit(model, blocks, options, placement, screen, started)
         save_model(model, out / RUN_MODEL)

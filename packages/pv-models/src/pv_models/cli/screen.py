@@ -43,8 +43,11 @@ class Screen:
         rows = [(c["name"], ",".join(map(str, c["codes"])), c["points"], c["iou"]) for c in scores["classes"]]
         self.table(["class", "codes", "points", "IoU %"], [*rows, ("mean", "", scores["points"], scores["miou"])], 2)
 
-    def departures(self, departures: Sequence[str]) -> None:
-        self.say("\n  - ".join(["Departures from the paper:", *(departures or ["None known."])]))
+    def departures(self, departures: Sequence[str], *, own: bool = False) -> None:
+        """With `own`, of a user's data, which has no paper."""
+        if departures or not own:
+            title = "Notes:" if own else "Departures from the paper:"
+            self.say("\n  - ".join([title, *(departures or ["None known."])]))
 
     @contextmanager
     def bar(self, title: str, total: float) -> Iterator[Callable[[float], None]]:

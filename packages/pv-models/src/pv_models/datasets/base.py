@@ -12,11 +12,14 @@ from torch import Tensor
 
 from pv_data.datasets.cache import Bar
 from pv_models.datasets.clouds import Cloud, Evaluation
+from pv_models.networks.config import Labels
+from pv_models.origin import Origin
+from pv_models.recipes import Recipe
 
 
 @dataclass(frozen=True)
 class Options:
-    """The command line's options that belong to a data set. None where one was not given."""
+    """The command line's options that belong to a data set, None where one was not given, and what it serves."""
 
     test_area: int | None = None  # `pv3d evaluate` defaults to the one that the model's training left out
     train_list: Path | None = None
@@ -25,7 +28,11 @@ class Options:
     results: Path | None = None  # a new folder for result files. The command has checked that it is new
     votes: int | None = None
     runs: int | None = None
-    constant_shift: bool | None = None  # from the recipe
+    val_sequences: list[str] | None = None
+    classes: list[str] | None = None
+    ignore: list[str] | None = None
+    recipe: Recipe | None = None  # to train by, or the model's
+    origin: Origin | None = None  # of the model that `pv3d evaluate` scores
 
 
 class Scores(NamedTuple):
@@ -36,20 +43,30 @@ class Scores(NamedTuple):
 
 
 class Benchmark(ABC):
-    """One download of a public data set, with its published training samples, loss and protocol.
+    """One download of a public data set, with its published training samples, loss and protocol; or a user's data.
 
-    `pv3d train` calls `prepare_training`, then `prepare_test` unless it is not to evaluate, then trains on `sample`
-    and `loss`, then calls `evaluate`. `pv3d evaluate` calls `prepare_test` and `evaluate`. Both end with `departures`.
+    `pv3d train` calls `prepare_training` and `adapt`, then `prepare_test` unless it is not to evaluate, then trains on
+    `sample` and `loss`, then calls `evaluate`. `pv3d evaluate` calls `prepare_test` and `evaluate`. Both end with
+    `departures`.
 
     Whatever is missing or wrong is a `PointDataError` that says what, raised by the constructor if both commands need
     it, and otherwise by the `prepare_` method that does. An instance is pickled for the processes that load samples.
     """
 
-    name: ClassVar[str]  # of its presets and recipes, such as "s3dis"
+    name: ClassVar[str]  # of its recipes, such as "s3dis"
+    preset: ClassVar[str]  # the networks' that is made for it
     title: ClassVar[str]
     family: ClassVar[str] = "pvcnn"  # the default network, whose recipe serves those that have none
-    labels: ClassVar[Literal["points", "boxes"]] = "points"  # what its networks give
+    labels: ClassVar[Labels] = "points"  # what its networks give
     takes: ClassVar[tuple[str, ...]] = ()  # the fields of `Options` that it reads. Others are refused
+    own: ClassVar[bool] = False  # whether it is a user's data, with no paper to depart from
+    draws: ClassVar[bool] = True  # whether scoring draws clouds of the recipe's number of points
+    ending: ClassVar[str] = "Unlike the authors' code, training drops partial batches and keeps the last weights."
+
+    # Known once a split is prepared.
+    scorable = True  # whether training leaves anything to score
+    names: tuple[str, ...] = ()  # as in `Origin`
+    codes: tuple[tuple[int, ...], ...] = ()
 
     def __init__(self, root: Path, options: Options) -> None:
         """Be quick: only look at the layout."""
@@ -60,6 +77,16 @@ class Benchmark(ABC):
     def recognises(cls, folder: Path) -> bool:
         """Whether the folder is meant as this data set, even if parts are missing. Its subfolders are asked too."""
 
+    @classmethod
+    def admits(cls, folder: Path) -> bool:
+        """Whether the folder can be read as this data set, if that is asked for."""
+        return cls.recognises(folder)
+
+    @property
+    def recipe(self) -> Recipe:
+        assert self.options.recipe, "both commands give one"
+        return self.options.recipe
+
     @property
     @abstractmethod
     def sizes(self) -> dict[str, int]:
@@ -68,6 +95,14 @@ class Benchmark(ABC):
     @abstractmethod
     def prepare_training(self, bar: Bar) -> int:
         """Prepare the training split, and return the number of samples in an epoch."""
+
+    def adapt(self, recipe: Recipe) -> Recipe:
+        """The recipe with the network's settings that follow from the prepared training split."""
+        return recipe
+
+    def summary(self) -> list[str]:
+        """Lines on what was chosen from the data, to show before training."""
+        return []
 
     @abstractmethod
     def sample(self, index: int, points: int, random: np.random.Generator) -> Cloud:

@@ -27,12 +27,13 @@ _DETECTIONS = 29789  # that Frustum PointNets published for the usual validation
 
 
 class Kitti(Benchmark):
-    name, title, family, labels = "kitti", "KITTI", "frustum-pvcnn", "boxes"
+    name, preset, title, family, labels = "kitti", "kitti", "KITTI", "frustum-pvcnn", "boxes"
     takes = ("train_list", "val_list", "detections", "results", "runs")
 
     def __init__(self, root: Path, options: Options) -> None:
         super().__init__(root, options)
         self.download = Download(root)
+        self.constant_shift = bool(options.recipe and options.recipe.constant_shift)
         self.frames: dict[str, list[int]] = {}  # by split, once it is prepared
 
     @classmethod
@@ -52,7 +53,7 @@ class Kitti(Benchmark):
 
     def sample(self, index: int, points: int, random: np.random.Generator) -> Cloud:
         frustum = self.training.draw(index, points, random)
-        drawn, mask, box = augment(frustum, random, constant_shift=bool(self.options.constant_shift))
+        drawn, mask, box = augment(frustum, random, constant_shift=self.constant_shift)
         category = int(self.training.objects["type"][index])
         template = np.array([list(TEMPLATES).index(CLASSES[category])])
         targets = mask.astype(np.int64), box[None].astype(np.float32), template
@@ -104,7 +105,7 @@ class Kitti(Benchmark):
             found.append(f"The {split} split has {count:,} frames; the paper's has {_FRAMES[split]:,}.")
         if split == "training":
             shift = "The depth shift is noise around 0; a fault in the authors' code makes it constant."
-            return found if self.options.constant_shift else [*found, shift]
+            return found if self.constant_shift else [*found, shift]
         if shared := self._trained_on(self.frames[split]):
             found.append(f"{len(shared)} of the scored frames are in the training list, so this measures a fit.")
         if self.detections is None:

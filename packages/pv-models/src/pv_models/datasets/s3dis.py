@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,13 +15,13 @@ from pv_data.datasets.s3dis.windows import WINDOW_POINTS
 from pv_models.datasets.base import Benchmark, Options, Scores
 from pv_models.datasets.clouds import Cloud, Evaluation
 from pv_models.datasets.voting import Ballot, most_confident, vote
-from pv_models.metrics import count_pairs
+from pv_models.metrics import count_pairs, score_classes
 
 TEST_AREA, VOTES = 5, 1  # the paper's
 
 
 class S3DIS(Benchmark):
-    name, title = "s3dis", "S3DIS"
+    name, preset, title = "s3dis", "s3dis", "S3DIS"
     takes = ("test_area", "votes")
 
     def __init__(self, root: Path, options: Options) -> None:
@@ -66,7 +66,7 @@ class S3DIS(Benchmark):
                 labels = label_room(evaluation, room, files.name.lower(), self.votes)
                 confusion += count_pairs(room.label, labels)[:size, :size]
                 advance(len(labels))
-        values = score_classes(confusion)
+        values = score_classes(confusion, CLASSES)
         values.update(test_area=self.test_area, rooms=len(rooms), votes=self.votes)
         rows = [(row["name"], row["points"], row["iou"], row["accuracy"]) for row in values["classes"]]
         rows += [
@@ -128,28 +128,6 @@ def label_room(evaluation: Evaluation, room: Room, name: str, votes: int) -> np.
     cast = ((labels.astype(np.uint8), sure) for labels, sure in vote(evaluation, map(ballot, range(len(windows)))))
     labels, confidence = map(np.concatenate, zip(*cast, strict=True))
     return labels[most_confident(np.concatenate(windows), confidence, len(room.label))]
-
-
-def score_classes(confusion: np.ndarray) -> dict[str, Any]:
-    """Scores in per cent, from points by true and predicted class.
-
-    A class with no true point has no scores, so the classes of a mean do not depend on the model. A point that is
-    given such a class is still a miss for its own.
-    """
-    true, predicted, right = (counts.tolist() for counts in (confusion.sum(1), confusion.sum(0), confusion.diagonal()))
-    classes: list[dict[str, Any]] = [
-        {"name": name, "points": t, "predicted": p}
-        | {"iou": 100 * r / (t + p - r) if t else None, "accuracy": 100 * r / t if t else None}
-        for name, t, p, r in zip(CLASSES, true, predicted, right, strict=True)
-    ]
-    present = [row for row in classes if row["points"]]
-    return {
-        "miou": sum(row["iou"] for row in present) / len(present),
-        "accuracy": 100 * sum(right) / sum(true),
-        "class_accuracy": sum(row["accuracy"] for row in present) / len(present),
-        "points": sum(true),
-        "classes": classes,
-    }
 
 
 def _few(names: Sequence[str]) -> str:

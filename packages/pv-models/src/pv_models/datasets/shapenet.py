@@ -21,7 +21,7 @@ SHAPES = {"training": 14_007, "test": 2_874}  # in the whole data set
 
 
 class ShapeNet(Benchmark):
-    name, title, takes = "shapenet", "ShapeNet Part", ("votes",)
+    name, preset, title, takes = "shapenet", "shapenet", "ShapeNet Part", ("votes",)
 
     def __init__(self, root: Path, options: Options) -> None:
         super().__init__(root, options)

@@ -20,15 +20,17 @@ from torch.utils.data import DataLoader, Dataset
 
 from pv_models.datasets.base import Benchmark
 from pv_models.datasets.clouds import Batch, Cloud, stream
+from pv_models.datasets.losses import skews
 from pv_models.datasets.memory import TooLargeError, check_batch
 from pv_models.datasets.state import State
 from pv_models.devices import CPU, Placement, is_out_of_memory, repeatable
 from pv_models.fitting import Loop
+from pv_models.layers.point_operator import PointOperator
 from pv_models.networks.base import Network
 from pv_models.recipes import Recipe
 
 SAVE_EVERY_S = 60
-SHORT_RUN, SETTLING_BATCHES = 1000, 16  # under so many steps, batch norm's statistics are measured anew on so many
+SETTLING_BATCHES = 16  # after a short run, batch norm's statistics are measured anew on so many
 WORKERS = 4  # processes that make batches for a GPU
 
 
@@ -38,15 +40,16 @@ def mutual_loss(logits: Tensor, teacher: Tensor) -> Tensor:
 
 
 class Batches(Dataset[list[Cloud]]):
-    """The clouds of each step. An epoch drops its last partial batch, unless that is its only one."""
+    """The clouds of each step. A pass over the samples drops its last partial batch, unless that is its only one."""
 
     def __init__(self, benchmark: Benchmark, samples: int, recipe: Recipe) -> None:
         self.benchmark, self.samples, self.recipe = benchmark, samples, recipe
         self.size = min(recipe.batch, samples)
-        self.per_epoch = samples // self.size
+        self.per_pass = samples // self.size
+        self.per_epoch = recipe.steps_per_epoch or self.per_pass
 
     def __getitem__(self, step: int) -> list[Cloud]:
-        seed, (epoch, number) = self.recipe.seed, divmod(step, self.per_epoch)
+        seed, (epoch, number) = self.recipe.seed, divmod(step, self.per_pass)
         chosen = _order(seed, epoch, self.samples)[number * self.size :][: self.size].tolist()
         return [self.benchmark.sample(i, self.recipe.points, stream(seed, "sample", epoch, i)) for i in chosen]
 
@@ -72,10 +75,14 @@ class Training(Loop):
         self.recipe, self.benchmark = batches.recipe, batches.benchmark
         self.seconds = 0.0
         # Each weight has its own moments, so one optimizer acts as one for each network, on the same schedule.
-        settings: dict[str, Any] = {"weight_decay": self.recipe.weight_decay}
-        settings |= {"momentum": 0.9, "nesterov": True} if self.recipe.optimizer == "sgd" else {"fused": True}
-        kinds: dict[str, Any] = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
-        self.optimizer = kinds[self.recipe.optimizer](self.parameters(), **settings)
+        self.optimizer = _optimizer(list(self.models.parameters()), self.recipe)
+        weights = self.models.parameters() if self.recipe.ema else ()
+        self.means = nn.ParameterList(weight.detach().clone() for weight in weights).requires_grad_(False)
+        # Drop-connect grows from 0 to the network's rate.
+        self.drops = [(layer.drop, layer.drop.p) for layer in self.modules() if isinstance(layer, PointOperator)]
+        self.norms = [norm for norm in self.modules() if isinstance(norm, nn.modules.batchnorm._BatchNorm)]
+        for norm in self.norms:
+            norm.momentum = self.recipe.norm_momentum
 
     def resume(self, state: State) -> None:
         self.load_state_dict(state.weights)
@@ -90,11 +97,15 @@ class Training(Loop):
             with nullcontext() if self.recipe.minutes else repeatable(device, "warn"):
                 if self.done < 1:
                     if device == CPU:
-                        check_batch(list(self.models), self.batches[0][0], self.batches.size)  # type: ignore[arg-type]
+                        smallest = min(self.batches[0], key=lambda cloud: len(cloud.pos))
+                        check_batch(list(self.models), smallest, self.batches.size)  # type: ignore[arg-type]
                     with closing(self.batches.from_step(self.steps, device)) as batches:
                         self.run(batches)
-                if self.steps < SHORT_RUN:
+                if self.recipe.is_short(self.steps):
                     self._settle()
+                else:
+                    for mean, weight in zip(self.means, self.models.parameters(), strict=False):
+                        weight.detach().copy_(mean)
         except ValueError:  # networks that compute positions refuse NaN before a save would
             self._check_weights()
             raise
@@ -122,15 +133,29 @@ class Training(Loop):
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         batch = Batch.of(clouds).to(device)
-        outputs = [batch.through(model) for model in self.models]  # type: ignore[arg-type]
-        losses = [self.benchmark.loss(output, *batch.targets) for output in outputs]
+        for layer, rate in self.drops:
+            layer.p = rate * self.done
+        outputs, losses = [], []
+        for model in self.models:
+            with skews(model) if self.recipe.orthogonality else nullcontext([]) as found:
+                outputs.append(batch.through(model))  # type: ignore[arg-type]
+            losses.append(self.benchmark.loss(outputs[-1], *batch.targets) + self.recipe.orthogonality * sum(found))
         self.latest = losses[0].detach()
         if self.recipe.mutual:
             first, second = map(self.benchmark.logits, outputs)
             losses += [mutual_loss(first, second), mutual_loss(second, first)]
         return torch.stack(losses).sum()
 
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        for model in self.models:
+            if self.recipe.clip_value:
+                nn.utils.clip_grad_value_(model.parameters(), self.recipe.clip_value)
+            if self.recipe.clip_norm:
+                nn.utils.clip_grad_norm_(model.parameters(), self.recipe.clip_norm)
+
     def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
+        for mean, weight in zip(self.means, self.models.parameters(), strict=False):
+            mean.lerp_(weight.detach(), 1 - self.recipe.ema)
         now = time.monotonic()
         self.seconds += now - (self.clock or now)  # from the end of the first step, which may compile kernels
         self.clock = now
@@ -156,16 +181,27 @@ class Training(Loop):
     def _settle(self) -> None:
         """Measure batch norm's statistics on the final weights. Running ones still remember much earlier weights."""
         self.placement.move(self.eval())
-        norms = {norm: norm.momentum for norm in self.modules() if isinstance(norm, nn.modules.batchnorm._BatchNorm)}
-        for norm in norms:
+        for norm in self.norms:
             norm.reset_running_stats()
             norm.train().momentum = None  # a plain mean
         for step in range(self.steps, self.steps + min(self.steps, SETTLING_BATCHES)):
             batch = Batch.of(self.batches[step]).to(self.placement.device)
             for model in self.models:
                 batch.through(model)  # type: ignore[arg-type]
-        for norm, momentum in norms.items():
-            norm.eval().momentum = momentum
+        for norm in self.norms:
+            norm.eval().momentum = self.recipe.norm_momentum
+
+
+def _optimizer(weights: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in weights if recipe.decay_vectors or weight.ndim > 1]},
+        {"params": [weight for weight in weights if not recipe.decay_vectors and weight.ndim < 2], "weight_decay": 0},
+    ]
+    if recipe.optimizer == "sgd":
+        nesterov = recipe.nesterov and recipe.momentum > 0
+        return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=nesterov, weight_decay=recipe.weight_decay)
+    adam = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+    return adam(groups, betas=(recipe.momentum, 0.999), weight_decay=recipe.weight_decay, fused=True)
 
 
 @lru_cache(1)

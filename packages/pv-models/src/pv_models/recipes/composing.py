@@ -12,34 +12,24 @@ import msgspec
 
 from pv_data import PointDataError
 from pv_data.datasets.text import read_text
-from pv_models.choosing import choose_model, made_for
+from pv_models.choosing import check_labels, choose_model, described, made_for
 from pv_models.datasets.base import Benchmark
 from pv_models.networks.base import Network
 from pv_models.networks.config import Config
-from pv_models.recipes import PUBLISHED, Recipe
-from pv_models.registry import FAMILIES, create_model
+from pv_models.recipes import OWN, PUBLISHED, Recipe
+from pv_models.recipes.papers import DIFFERENCES, VARIANTS
+from pv_models.registry import create_model, preset_of
 
 _KEYS = [field.name for field in fields(Recipe)]
 _MULTIPLIER = Annotated[float, msgspec.Meta(gt=0, le=16)]
-# The rows of the paper's tables, besides each network as it is.
-_VARIANTS: dict[str, list[dict[str, Any]]] = {
-    "pvcnn.shapenet": [
-        *({"width": width} for width in (0.25, 0.5)),
-        *({"resolution": resolution} for resolution in (0.5, 0.75)),
-        *({"depth": depth} for depth in (1, 3)),
-        {"devoxelize": "nearest"},
-    ],
-    "pvcnn.s3dis": [{"width": 0.125}, {"width": 0.25}],
-    "pvcnn2.s3dis": [{"width": 0.5}],
-    "pointnet.shapenet": [{"transforms": True}],
-}
+_BUDGETS = ("epochs", "minutes", "steps")
 
 
 def published(kind: type[Benchmark], model: str) -> Recipe:
-    """The network's recipe on this benchmark or, if none is published, that of the benchmark's PVCNN."""
-    own = _has_recipe(kind, model)
-    recipe = msgspec.toml.decode(PUBLISHED[model if own else f"{kind.family}.{kind.name}"].read_bytes(), type=Recipe)
-    return recipe if own else replace(recipe, model=model, network={"width": 1.0})
+    """The network's recipe on this benchmark or, if none is published, that of the default network."""
+    source = model if _has_recipe(kind, model) else f"{kind.family}.{kind.name}"
+    recipe = msgspec.toml.decode((OWN[kind.name] if kind.own else PUBLISHED[source]).read_bytes(), type=Recipe)
+    return recipe if recipe.model == model else replace(recipe, model=model, network={"width": 1.0})
 
 
 def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
@@ -69,7 +59,10 @@ def compose(kind: type[Benchmark], file: Path | None, changes: Mapping[str, Any]
     if file and not own:  # what a failed `pv3d recipe NAME > FILE` leaves
         raise PointDataError(file, "sets nothing; `pv3d recipe` prints one to change")
     name = str(changes.get("model", own.get("model", kind.family)))
-    recipe = published(kind, model := choose_model(name, kind.name, kind.labels, kind.title))
+    recipe = published(kind, model := choose_model(name, kind.preset, kind.labels, kind.title))
+    recipe = _changed(recipe, {"network": msgspec.to_builtins(described(name))})
+    if own.keys() & _BUDGETS:
+        recipe = replace(recipe, steps=None, minutes=None)
     try:
         _refuse_unknown(own, _KEYS, "a recipe")
         recipe = _changed(recipe, own | {"model": model})
@@ -77,23 +70,24 @@ def compose(kind: type[Benchmark], file: Path | None, changes: Mapping[str, Any]
         raise PointDataError(str(file), str(error)) from error
 
     _refuse_unknown(changes, [*_KEYS, *_hints(model)], f"a recipe for {model}")
-    if len(budgets := [key for key in ("epochs", "minutes", "steps") if key in changes]) > 1:
+    if len(budgets := [key for key in _BUDGETS if key in changes]) > 1:
         raise ValueError(f"give --{budgets[0]} or --{budgets[1]}, not both")
     top = {key: value for key, value in changes.items() if key in _KEYS}
     network = {key: value for key, value in changes.items() if key not in _KEYS}
     before = replace(recipe, steps=None, minutes=None) if budgets else recipe
     recipe = _changed(before, {"network": network} | top | {"model": model})
-    return recipe if "halve_at" in changes else replace(recipe, halve_at=_halvings(before, recipe.epochs))
+    return replace(recipe, **{key: at for key, at in _squeezed(before, recipe.epochs).items() if key not in changes})
 
 
 def build(recipe: Recipe, benchmark: Benchmark) -> Network:
     """The recipe's network with random weights, fitted to the data's channels, classes and categories."""
-    preset, sizes = _preset(recipe.model), dict(benchmark.sizes)
+    preset, sizes = preset_of(recipe.model), dict(benchmark.sizes)
     if not preset.in_channels:
         sizes["in_channels"] = 0
-    if not preset.categories and made_for(recipe.model) == benchmark.name:
+    if not preset.categories and made_for(recipe.model) == benchmark.preset:
         sizes["categories"] = 0
     model = create_model(recipe.model, **sizes | _settings(recipe))
+    check_labels("the recipe's network", model.config.labels, benchmark.labels, benchmark.title)
     if cause := misfit(model.config, benchmark):
         raise ValueError(f"the recipe's network {cause}")
     return model
@@ -103,32 +97,43 @@ def misfit(config: Config, benchmark: Benchmark) -> str | None:
     """Why a network cannot run on the data, if so. It may ignore the features and the category."""
     for key, size in benchmark.sizes.items():
         if (own := getattr(config, key)) not in (size, 0):
-            return f"has {key} = {own}, but this download of {benchmark.title} has {size}"
+            return f"has {key} = {own}, but {'this download of ' * (not benchmark.own)}{benchmark.title} has {size}"
     return None
 
 
 def departures(kind: type[Benchmark], recipe: Recipe) -> list[str]:
     """How a recipe differs from what is published."""
     paper, found = published(kind, recipe.model), []
-    if made_for(recipe.model) != kind.name:
+    if made_for(recipe.model) != kind.preset:
         found.append(f"{recipe.model} is made for other data, and is adapted to these channels and classes.")
-    if not _has_recipe(kind, recipe.model):
-        found.append(f"{recipe.model} has no recipe for {kind.title} from PVCNN's authors, so PVCNN's is used.")
-    defaults = {"width": 1, "resolution": 1, **vars(_preset(recipe.model))}
+    if kind.own:
+        return found
+    source, by_pvcnn = recipe.model, "pvcnn" in kind.family
+    if not _has_recipe(kind, source):
+        source, authors = f"{kind.family}.{kind.name}", "PVCNN's" if by_pvcnn else "PIDS's"
+        found.append(f"{recipe.model} has no recipe for {kind.title} from {authors} authors, so {authors} is used.")
+    defaults = {"width": 1, "resolution": 1, **vars(preset_of(recipe.model))} | _settings(paper)
     changed = {key: value for key, value in _settings(recipe).items() if value != defaults[key]}
-    if changed and changed not in _VARIANTS.get(recipe.model, []):
-        found.append(f"The paper has no {recipe.model} with {', '.join(f'{k} = {v}' for k, v in changed.items())}.")
+    if changed and changed not in VARIANTS.get(recipe.model, []):
+        listed = (f"{key} = {value}" if len(str(value)) < 60 else f"these {key}" for key, value in changed.items())
+        found.append(f"The paper has no {recipe.model} with {', '.join(listed)}.")
     if recipe.mutual:
-        found.append("Deep mutual learning is in the authors' code, but not in the paper.")
+        but = "in the authors' code, but " * by_pvcnn
+        found.append(f"Deep mutual learning is {but}not in the paper.")
     if recipe.steps or recipe.minutes:
         budget = f"{recipe.steps:,} steps" if recipe.steps else f"{recipe.minutes:g} minutes"
         found.append(f"The schedule of {recipe.epochs} epochs is fitted into {budget}.")
-    paper = replace(paper, halve_at=_halvings(paper, recipe.epochs))
-    keys = ["points", "batch", "epochs", "optimizer", "learning_rate", "weight_decay", "schedule"]
-    for key in keys + ["halve_at"] * (recipe.schedule == paper.schedule == "halving"):
-        if (ours := getattr(recipe, key)) != (theirs := getattr(paper, key)):
-            found.append(f"The recipe has {key} = {ours}, not {theirs}.")
-    return found
+    paper = replace(paper, **_squeezed(paper, recipe.epochs))
+    told = {"model", "network", "mutual", "steps", "minutes", "seed", "constant_shift"}
+    told |= set() if recipe.schedule == paper.schedule == "halving" else {"halve_at"}
+    for key in _KEYS:
+        if key not in told and (ours := getattr(recipe, key)) != (theirs := getattr(paper, key)):
+            found.append(f"The recipe has {key} = {_shown(ours)}, not {_shown(theirs)}.")
+    return found + DIFFERENCES.get(source, [])
+
+
+def _shown(value: object) -> object:
+    return msgspec.json.encode(value).decode() if isinstance(value, bool | tuple) or value == "" else value
 
 
 def _changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
@@ -138,6 +143,8 @@ def _changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
         raise ValueError(f"the recipe is for the dataset {new.dataset!r}, but this one is {recipe.dataset!r}")
     if new.schedule == "halving" and not new.halve_at:
         raise ValueError('the schedule "halving" needs halve_at, a list of epochs')
+    if new.schedule == "exponential" and new.decay == 1:
+        raise ValueError('the schedule "exponential" needs decay, a factor below 1')
     _settings(new)
     return new
 
@@ -161,17 +168,15 @@ def _refuse_unknown(keys: Iterable[str], known: Collection[str], owner: str) -> 
 
 
 def _hints(model: str) -> dict[str, Any]:
-    return {"width": _MULTIPLIER, "resolution": _MULTIPLIER, **get_type_hints(type(_preset(model)))}
-
-
-def _preset(model: str) -> Config:
-    family, preset = model.split(".")
-    return FAMILIES[family].presets[preset]
+    return {"width": _MULTIPLIER, "resolution": _MULTIPLIER, **get_type_hints(type(preset_of(model)))}
 
 
 def _has_recipe(kind: type[Benchmark], model: str) -> bool:
     return model in PUBLISHED and made_for(model) == kind.name
 
 
-def _halvings(recipe: Recipe, epochs: int) -> tuple[float, ...]:
-    return tuple(at * epochs / recipe.epochs for at in recipe.halve_at)
+def _squeezed(recipe: Recipe, epochs: int) -> dict[str, Any]:
+    """Its keys that count epochs, for a schedule of another length."""
+    keys = {"halve_at": tuple(at * epochs / recipe.epochs for at in recipe.halve_at)}
+    spans = ["warm_up", "decay_every"] if recipe.schedule == "exponential" else ["warm_up"]
+    return keys | {key: getattr(recipe, key) * (epochs / recipe.epochs) for key in spans}

@@ -6,10 +6,10 @@ from pathlib import Path
 import h5py  # type: ignore[import-untyped]
 import numpy as np
 
+from pv_data.datasets.arrays import read_array
 from pv_data.datasets.s3dis.layout import CLASSES, RoomFiles
 from pv_data.datasets.s3dis.room import Room, split_columns, to_origin
 from pv_data.errors import PointDataError
-from pv_data.files import naming
 
 _DATASETS = "data", "data_num", "indices_split_to_full", "label_seg"
 
@@ -17,7 +17,7 @@ _DATASETS = "data", "data_num", "indices_split_to_full", "label_seg"
 def read_blocks(room: RoomFiles) -> Room:
     """The room with the authors' own windows. Their channels follow from its points, so few of them are read."""
     points_file, label_file = room.arrays
-    table, label = _load(points_file), _load(label_file)
+    table, label = read_array(points_file), read_array(label_file)
     if table.shape[1:] != (6,) or not len(table) or not np.isfinite(table).all():
         raise PointDataError(points_file, f"expected rows of 6 finite numbers, in an array of shape {table.shape}")
     if label.size != len(table) or not np.isin(label, range(len(CLASSES))).all():
@@ -25,17 +25,6 @@ def read_blocks(room: RoomFiles) -> Room:
     pos, colour = split_columns(table, points_file)
     points = to_origin(pos, points_file), colour, label.astype(np.uint8).ravel()
     return Room.of(*points, (window for path in room.blocks for window in _windows(path, *points)))
-
-
-def _load(path: Path) -> np.ndarray:
-    with naming(path):
-        try:
-            array = np.lib.format.open_memmap(path, "r")  # which refuses pickles
-        except ValueError as error:
-            raise PointDataError(path, f"is cut short, or not a NumPy array of numbers ({error})") from error
-    if array.dtype.kind not in "iuf":
-        raise PointDataError(path, f"expected numbers, not {array.dtype}")
-    return np.asarray(array)
 
 
 def _windows(
