@@ -128,7 +128,7 @@ def test_a_table_reaches_its_chart_and_the_page(tmp_path):
         (["table9"], "no analysis is named table9"),
         (["--published"], "needs --data"),
         (["--quick", "-o", command.KEPT], "not to be kept"),
-        (["voxels", "--data", "absent", "-o", "out"], "absent is not a download of ShapeNet Part"),
+        (["voxels", "--data", "absent", "-o", "out"], "absent: no such file"),
         (["branches", "--model", "absent", "-o", "out"], "absent"),
     ],
 )

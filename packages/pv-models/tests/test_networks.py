@@ -33,6 +33,9 @@ def calibrated(name):
     args = inputs(model, [70, 0, 150, 1, 10, 40])
     with calibrating(model):
         model(*args)
+    for key, buffer in model.named_buffers():
+        if key.endswith("running_var"):  # on so few points some are near 0, and would magnify rounding
+            buffer += 0.01
     return model, args
 
 
