@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -52,11 +53,13 @@ class Dropout(nn.Dropout):
 class Affine(nn.Module):
     """The parameters of a linear map of any shape (..., Cout), with optional batch norm, then leaky ReLU."""
 
-    def __init__(self, shape: tuple[int, ...], slope: float, eps: float | None) -> None:
+    bias: Any  # a parameter, or None
+
+    def __init__(self, shape: tuple[int, ...], slope: float, eps: float | None, bias: bool = True) -> None:
         super().__init__()
         bound = math.prod(shape[:-1]) ** -0.5  # as nn.Linear and nn.Conv3d start
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(shape[-1]).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(shape[-1]).uniform_(-bound, bound)) if bias else None
         self.norm = None if eps is None else RowNorm(shape[-1], eps)
         self.slope = slope
         self.precision: pv_ops.Precision = "float32"
@@ -67,13 +70,13 @@ class Affine(nn.Module):
 
     def operands(self) -> tuple[Tensor, Tensor, float]:
         """Weight, bias and slope for the product. It does the whole layer's work, unless `takes_statistics`."""
-        norm = self.norm
+        norm, bias = self.norm, self.weight.new_zeros(self.weight.shape[-1]) if self.bias is None else self.bias
         if norm is None:
-            return self.weight, self.bias, self.slope
+            return self.weight, bias, self.slope
         if norm.training:
-            return self.weight, self.bias, 1.0
+            return self.weight, bias, 1.0
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        return self.weight * scale, (self.bias - norm.running_mean) * scale + norm.bias, self.slope
+        return self.weight * scale, (bias - norm.running_mean) * scale + norm.bias, self.slope
 
     def finish(self, out: Tensor, count: Tensor | None = None, rows: int | None = None) -> Tensor:
         if self.norm is None or not self.norm.training:
@@ -95,10 +98,19 @@ class Affine(nn.Module):
 
 
 class Dense(Affine):
-    """Linear, batch norm and ReLU on every row: one layer of a shared MLP. With `last`, only the linear map."""
+    """Linear, batch norm and leaky ReLU on every row: one layer of a shared MLP. With `last`, only the linear map."""
 
-    def __init__(self, in_channels: int, out_channels: int, *, last: bool = False) -> None:
-        super().__init__((in_channels, out_channels), slope=1.0 if last else 0.0, eps=None if last else 1e-5)
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        last: bool = False,
+        bias: bool = True,
+        norm: bool = True,
+        slope: float = 0.0,
+    ) -> None:
+        super().__init__((in_channels, out_channels), 1.0 if last else slope, 1e-5 if norm and not last else None, bias)
 
     def forward(
         self,
