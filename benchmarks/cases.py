@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import torch
 
 import pv_ops
+from pv_models.layers.kpconv import kernel_points
 
 from .harness import check_close, pick
 from .inputs import data_folder, real_blocks
@@ -55,6 +56,16 @@ class Scene:
         return pv_ops.submanifold_map(self.cells.coords, 3, batch=self.cells.batch)
 
     @cached_property
+    def neighbours(self):
+        index, _ = pv_ops.radius_search(self.pos, self.pos, 2.5 * CELL, 24, batch=self.batch)
+        return pv_ops.Neighbours(self.pos, self.pos, index)
+
+    @cached_property
+    def kernel(self):
+        """13 kernel points, and their extent."""
+        return 2.5 * CELL * kernel_points(13).to(self.pos.device), 1.2 * CELL
+
+    @cached_property
     def corners(self):
         """The rows of `near` around each point, and their weights."""
         return self.near.find(self.grid.corners), self.grid.weights
@@ -86,6 +97,9 @@ CASES = {
     "devoxelize": lambda s: call(s.features(s.near), s.grid, s.near),
     "weighted_gather": lambda s: call(s.features(s.near), *s.corners, check=False),
     "weighted_scatter": lambda s: call(s.feat, *s.corners, len(s.near), check=False),
+    "gather_max": lambda s: call(s.feat, s.neighbours.index, check=False),
+    "kernel_sum": lambda s: call(s.feat[:, :16].contiguous(), s.neighbours, *s.kernel),
+    "kernel_depthwise": lambda s: call(s.feat, s.neighbours, *s.kernel, s.randn(13, CHANNELS), gate=s.randn(2, 14, 13)),
     "segment_sum": lambda s: call(s.feat, s.cells.offsets, check=False),
     "segment_mean": lambda s: call(s.feat, s.cells.offsets, check=False),
     "segment_max": lambda s: call(s.feat, s.cells.offsets, check=False),

@@ -171,6 +171,16 @@ def real_sweeps(data, clouds, points):
     return table[:, :3].contiguous(), table[:, 3:].contiguous()
 
 
+def real_spheres(data, clouds):
+    """pos, remission and batch of what PIDS trains on: the points within 4 m of a random one, of each scan in turn."""
+    sweeps = islice(cycle(_sweeps(data)), clouds) if data else map(_generated_sweep, range(clouds))
+    random = np.random.default_rng(0)
+    spheres = [rows[np.linalg.norm((rows - random.choice(rows))[:, :3], axis=1) < 4] for rows in sweeps]
+    table = torch.from_numpy(np.concatenate(spheres)).float()
+    batch = torch.repeat_interleave(torch.tensor([len(sphere) for sphere in spheres]))
+    return table[:, :3].contiguous(), table[:, 3:].contiguous(), batch
+
+
 def unpack(data, name, folder):
     """The folder, with one of the sample archives in it, and the text files that lie beside that."""
     with tarfile.open(data / name / f"{name}.tar.xz") as archive:

@@ -37,6 +37,26 @@ def test_gather_and_scatter(agree_on_gpu, backend, dtype, rows, m, k, width):
     agree(lambda b, x, i: pv_ops.weighted_scatter(x, i, weight.to(x), rows, backend=b), torch.randn(m, width), index)
 
 
+@each_dtype
+@each_backend
+@few
+@given(st.integers(0, 40), st.integers(0, 50), st.integers(1, 6), st.sampled_from([1, 5, 16]), channels, st.booleans())
+def test_kernel_points_and_gathered_maxima(agree_on_gpu, backend, dtype, rows, m, k, size, width, gated):
+    index, pos, query, points = torch.randint(-1, rows, (m, k)), *(torch.rand(n, 3) for n in (rows, m, size))
+    agree, feat = partial(agree_on_gpu, dtype=dtype, backend=backend, steps=4), torch.randn(rows, width)
+
+    def kernel(like):
+        moved = [tensor.to(like.device) for tensor in (pos, query, index, points - 0.5)]
+        return pv_ops.Neighbours(*moved[:3]), moved[3], 0.7
+
+    def depthwise(b, x, weight, bias, gate):
+        return pv_ops.kernel_depthwise(x, *kernel(x), weight, bias, gate=gate if gated else None, slope=0.5, backend=b)
+
+    agree(lambda b, x, i: pv_ops.gather_max(x, i, backend=b), feat, index)
+    agree(lambda b, x: pv_ops.kernel_sum(x, *kernel(x), backend=b), feat)
+    agree(depthwise, feat, torch.randn(size, width), torch.randn(width), torch.randn(2, size + 1, size))
+
+
 def scatter(feat, index, rows, backend="cuda"):
     return pv_ops.weighted_scatter(feat, index[:, None], torch.ones_like(feat[:, :1]), rows, backend=backend)
 

@@ -11,11 +11,16 @@ import pv_ops
 
 TABLE = torch.stack([torch.arange(9), torch.arange(9) - 1], 1)
 OFFSETS, SHARES = torch.tensor([0, 4, 4, 9]), torch.linspace(0, 1, 18).view(9, 2)
+POS = torch.linspace(0, 1, 27).view(9, 3)
+KERNEL = pv_ops.Neighbours(POS, POS, TABLE), POS[:4] - 0.2, 0.5
 CALLS = {
     "table_conv": lambda x, w: pv_ops.table_conv(x, w, TABLE, w[0, 0], slope=0.1),
     "linear": lambda x, w: pv_ops.linear([x[:, :2], x[:, 2:]], w[0], w[1], group=TABLE[:, 0] % 5),
     "weighted_gather": lambda x, w: pv_ops.weighted_gather(x, TABLE, SHARES),
     "weighted_scatter": lambda x, w: pv_ops.weighted_scatter(x, TABLE, SHARES, 12),
+    "gather_max": lambda x, w: pv_ops.gather_max(x, TABLE),
+    "kernel_sum": lambda x, w: pv_ops.kernel_sum(x, *KERNEL).flatten(1),
+    "kernel_depthwise": lambda x, w: pv_ops.kernel_depthwise(x, *KERNEL, w[0, :4], w[1, 0], gate=w[..., :4], slope=0.1),
     "segment_sum": lambda x, w: pv_ops.segment_sum(x, OFFSETS),
     "segment_mean": lambda x, w: pv_ops.segment_mean(x, OFFSETS),
     "segment_max": lambda x, w: pv_ops.segment_max(x, OFFSETS),
@@ -80,7 +85,7 @@ def test_half_precision_is_summed_in_float32(call, autocast):
     torch.testing.assert_close(got, differentiate(call), rtol=0.02, atol=0.03)
 
 
-@pytest.mark.parametrize("name", ["linear", "batch_norm"])
+@pytest.mark.parametrize("name", ["linear", "batch_norm", "kernel_depthwise"])
 def test_second_derivatives_that_the_kernels_lack_are_refused(name):
     x, w = torch.randn(9, 5, requires_grad=True), torch.randn(2, 5, 5, requires_grad=True)
     [grad] = torch.autograd.grad(CALLS[name](x, w).square().sum(), w, create_graph=True)
@@ -94,6 +99,11 @@ def test_unchecked_indices_stay_inside_their_buffers():
     assert pv_ops.weighted_scatter(feat[:2], wild, torch.ones(2, 2), 3, check=False).sum() == 2
     assert pv_ops.table_conv(feat, torch.ones(2, 2, 1), wild, check=False).tolist() == [[2], [0]]
     assert pv_ops.linear(feat[:2], torch.ones(2, 16), torch.ones(2, 16), group=wild[:, 1], check=False).eq(3).all()
+    assert pv_ops.gather_max(-feat, wild, check=False).eq(0).all()
+    near = pv_ops.Neighbours(torch.zeros(3, 3), torch.zeros(2, 3), wild, check=False)
+    sums = pv_ops.kernel_sum(leaf := feat.clone().requires_grad_(), near, torch.zeros(1, 3), 1.0)
+    assert sums.tolist() == [[[1, 1]], [[0, 0]]]
+    assert torch.autograd.grad(sums.sum(), leaf)[0].tolist() == [[1, 1], [0, 0], [0, 0]]
     voxels = pv_ops.cover(wild, 1, 2, check=False)
     assert voxels.keys.tolist() == [0, 3]
     assert pv_ops.kernel_map(voxels, pv_ops.Voxels(wild[0], voxels.rows), 1).tolist() == [[0], [-1]]

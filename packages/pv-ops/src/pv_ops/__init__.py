@@ -5,7 +5,8 @@ from pv_ops._dispatch import has_kernels
 from pv_ops._gpu import gpu_kernels
 from pv_ops.conv import Precision, linear, table_conv
 from pv_ops.dropout import dropout
-from pv_ops.gather import weighted_gather, weighted_scatter
+from pv_ops.gather import gather_max, weighted_gather, weighted_scatter
+from pv_ops.kernel_points import Neighbours, kernel_depthwise, kernel_sum
 from pv_ops.neighbours import ball_query, interpolate, interpolation_weights, knn, radius_search
 from pv_ops.norm import batch_norm
 from pv_ops.sampling import furthest_point_sample
@@ -23,6 +24,7 @@ from pv_ops.voxel import (
 )
 
 __all__ = [
+    "Neighbours",
     "Precision",
     "StridedMap",
     "Subsample",
@@ -37,12 +39,15 @@ __all__ = [
     "devoxelize",
     "dropout",
     "furthest_point_sample",
+    "gather_max",
     "gpu_kernels",
     "grid_subsample",
     "has_kernels",
     "interpolate",
     "interpolation_weights",
+    "kernel_depthwise",
     "kernel_map",
+    "kernel_sum",
     "knn",
     "linear",
     "radius_search",

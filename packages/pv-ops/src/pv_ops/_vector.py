@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pv_ops._lanes import Lanes, broadcast, call, spread
+from pv_ops._lanes import Lanes, broadcast, call, call_for_lanes, spread
 
 LANES = 16
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
@@ -71,6 +71,21 @@ def store(context: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
 @intrinsic
 def splat(context: Any, value: Any) -> Any:
     return _vector(value), lambda context, builder, _, args: spread(context, builder, args[0], value, _vector)
+
+
+@intrinsic
+def multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once where the processor can."""
+    return _vector(_vector, _vector, _vector), lambda _, builder, __, args: call_for_lanes(builder, "fmuladd", _FLOATS, *args)
+
+
+@intrinsic
+def lane_sum(context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"vector.reduce.fadd.v{LANES}f32"
+        return call(builder, name, ir.FloatType(), ir.FloatType()(0), args[0], fastmath=("reassoc",))
+
+    return types.float32(_vector), generate
 
 
 @intrinsic

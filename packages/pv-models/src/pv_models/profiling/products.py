@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from pv_models.profiling.meter import Meter
+from pv_ops import Neighbours
 from pv_ops.profiling import observing
 
 
@@ -22,8 +23,22 @@ def _table_conv(*, weight: Tensor, table: Tensor, **_: Any) -> int:
     return int((table >= 0).sum()) * math.prod(weight.shape[1:])
 
 
+def _kernel_sum(*, feat: Tensor, neighbours: Neighbours, points: Tensor, **_: Any) -> int:
+    return int((neighbours.index >= 0).sum()) * len(points) * feat.shape[1]
+
+
+def _kernel_depthwise(*, weight: Tensor, gate: Tensor | None = None, **others: Any) -> int:
+    each = weight.numel() + (0 if gate is None else gate[:, 1:].numel())
+    return _kernel_sum(**others) + len(others["neighbours"].index) * each
+
+
 # From the arguments: an absent neighbour costs nothing, and a zero in the input counts like any other value.
-_FORMULAS: dict[str, Callable[..., int]] = {"linear": _linear, "table_conv": _table_conv}
+_FORMULAS: dict[str, Callable[..., int]] = {
+    "linear": _linear,
+    "table_conv": _table_conv,
+    "kernel_sum": _kernel_sum,
+    "kernel_depthwise": _kernel_depthwise,
+}
 
 
 class ProductMeter(Meter):

@@ -3,6 +3,7 @@ from numba import prange
 from torch import Tensor
 
 from pv_ops._jit import Kernel, empty, share
+from pv_ops._lanes import where
 from pv_ops._vector import LANES, load, splat, store
 
 
@@ -33,6 +34,28 @@ def _scatter(parts: int, feat: np.ndarray, index: np.ndarray, weight: np.ndarray
                 if start <= n < end:
                     for c in range(0, out.shape[1], LANES):
                         store(out, n, c, load(out, n, c) + load(feat, m, c) * w)
+
+
+@Kernel
+def _largest(parts: int, feat: np.ndarray, index: np.ndarray, out: np.ndarray, slots: np.ndarray) -> None:
+    for part in prange(parts):
+        start, end = share(len(out), part, parts)
+        for m in range(start, end):
+            for c in range(0, out.shape[1], LANES):
+                best, slot = splat(-np.inf), splat(0)
+                for k in range(index.shape[1]):
+                    value = load(feat, index[m, k], c) if np.uint32(index[m, k]) < len(feat) else splat(0)
+                    ranked = where(value == value, value, np.inf)  # which lets a NaN win
+                    best, slot = where(ranked > best, value, best), where(ranked > best, splat(k), slot)
+                store(out, m, c, best)
+                if len(slots):
+                    store(slots, m, c, slot)
+
+
+def gather_max(feat: Tensor, index: Tensor, with_slots: bool) -> tuple[Tensor, Tensor]:
+    out, slots = empty(len(index), feat.shape[1]), empty(len(index) * with_slots, feat.shape[1])
+    _largest(feat, index, out, slots)
+    return out.to(feat.dtype), slots
 
 
 def weighted_gather(feat: Tensor, index: Tensor, weight: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.library import register_autograd
 
@@ -16,6 +17,13 @@ def weighted_gather(feat: Tensor, index: Tensor, weight: Tensor, backend: str) -
 @kernel
 def weighted_scatter(feat: Tensor, index: Tensor, weight: Tensor, rows: int, backend: str) -> Tensor:
     return feat.new_empty(rows, feat.shape[1])
+
+
+@kernel
+def gather_max(feat: Tensor, index: Tensor, with_slots: bool, backend: str) -> tuple[Tensor, Tensor]:
+    """The maxima and, if asked for, the column of index that names each, as floats. It has no gradient."""
+    out = feat.new_empty(index.shape[0], feat.shape[1])
+    return out, out.new_empty(index.shape[0] * with_slots, feat.shape[1], dtype=torch.float32)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -14,6 +14,22 @@ KERNEL gather(i64 outputs, i64 packs, const Scalar* __restrict__ feat, const int
   store(out, m * packs + c, total);
 }
 
+KERNEL largest(i64 outputs, i64 packs, const Scalar* __restrict__ feat, const int* __restrict__ index, i64 terms,
+               i64 rows, Scalar* out, float* slots, i64 with_slots) {
+  TAKE(m, outputs, c, packs);
+  Pack<float> best = {}, slot = {};
+  for (i64 k = 0; k < terms; k++) {
+    const int n = index[m * terms + k];
+    const Pack<float> values = within(n, rows) ? load(feat, n * packs + c) : Pack<float>{};
+    EACH(i) if (k == 0 || values.at[i] > best.at[i] || (isnan(values.at[i]) && !isnan(best.at[i]))) {
+      best.at[i] = values.at[i];
+      slot.at[i] = k;
+    }
+  }
+  store(out, m * packs + c, best);
+  if (with_slots) store(slots, m * packs + c, slot);
+}
+
 // Float atomics would make a sum depend on the order of its terms. Integer atomics do not, so the scatter finds each
 // sum's largest term, and then adds in a fixed point with 31 bits below it, which is finer than float32's 24.
 // `work` holds the sums and then those peaks, and starts as zeros.

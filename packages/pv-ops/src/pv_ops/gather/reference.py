@@ -13,6 +13,21 @@ def weighted_gather(feat: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     return join([(take(padded, rows, absent) * share).sum(1).to(feat.dtype) for rows, absent, share in blocks])
 
 
+def best_slots(feat: Tensor, index: Tensor) -> Tensor:
+    """(M, C): the column of index that names the largest value."""
+    spare, count = spare_rows(index, feat.shape[0])
+    padded, blocks = F.pad(feat, (0, 0, 0, count)), split(index.numel() * feat.shape[1], index, spare)
+    return join([take(padded, rows, absent).max(1).indices for rows, absent in blocks])
+
+
+def from_slots(feat: Tensor, index: Tensor, slots: Tensor) -> Tensor:
+    spare, count = spare_rows(index, feat.shape[0])
+    rows = index.where(index >= 0, spare).long().gather(1, slots.long())
+    # A GPU adds this gradient in no fixed order.
+    padded = F.pad(feat if feat.is_cpu or not feat.requires_grad else widen(feat), (0, 0, 0, count))
+    return padded.gather(0, rows).to(feat.dtype)
+
+
 def weighted_scatter(feat: Tensor, index: Tensor, weight: Tensor, rows: int) -> Tensor:
     spare, count = spare_rows(index, rows)
     target = index.where(index >= 0, spare).long().flatten()[:, None]
