@@ -49,6 +49,20 @@ PRESETS = {
         dropout=(0.5,),
         se=True,
     ),
+    # Small, so that minutes on a CPU train it. Voxels keep one size on the ground, however tall a block is.
+    "scan": PVCNN2Config(
+        in_channels=11,
+        num_classes=3,
+        down=(
+            (((16, 48),), Level(192, (Ball(0.08, 32, (32,)),))),
+            (((32, 16),), Level(32, (Ball(0.25, 16, (48, 64)),))),
+        ),
+        up=(((48,), ((32, 16),)), ((16,), ((32, 64),))),
+        head=(32,),
+        dropout=(0.0,),
+        depth=1,
+        normalize=False,
+    ),
 }
 
 
