@@ -62,7 +62,7 @@ def own(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(pv3d, own, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    pv3d("train", own, "-o", out, *TINY, "--steps", 30, "--class", "floor=18", "--class", "crane=1000,7")
+    pv3d("train", own, "-o", out, *TINY, "--resolution", 0.5, "--steps", 30, "--class", "floor=18", "--class", "crane=1000,7")
     return out
 
 
@@ -77,10 +77,10 @@ class ByRemission(torch.nn.Module):
         return torch.nn.functional.one_hot(self.rule(feat[:, 0]).long(), 19).float()
 
 
-def scores(root, model, **changes):
+def scores(root, network, **changes):
     benchmark = SemanticKitti(root, Options(recipe=compose(SemanticKitti, None, changes)))
     benchmark.prepare_test(no_bar)
-    return benchmark.evaluate(Evaluation(model, 10)).values
+    return benchmark.evaluate(Evaluation(network, 10)).values
 
 
 @pytest.mark.parametrize("changes", [{"model": "minkunet"}, {"model": "pids", "votes": 2}])

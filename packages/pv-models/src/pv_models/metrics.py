@@ -43,7 +43,7 @@ def score(moves: np.ndarray, classes: Sequence[LabelClass]) -> dict[str, Any]:
 
 
 def confusion_of(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """(classes, classes + 1): counts by true and predicted class. A true -1 is left out, and a predicted one is last."""
+    """(classes, classes + 1): counts by true and predicted class. A true -1 is left out; a predicted one is last."""
     pairs = (true * (classes + 1) + predicted % (classes + 1))[true >= 0]
     return np.bincount(pairs, minlength=classes * (classes + 1)).reshape(classes, -1)
 

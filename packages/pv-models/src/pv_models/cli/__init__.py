@@ -128,7 +128,7 @@ ValSequences = Annotated[
 ]
 Votes = Annotated[
     int | None,
-    Option(min=1, max=100, help="Votes on each shape or point, except for LAS files. Default: the recipe's."),
+    Option(min=1, max=100, help="Votes on each shape or point. Default: the recipe's."),
 ]
 Runs = Annotated[int | None, Option(min=1, max=1000, help="KITTI: evaluations to average.")]
 
@@ -184,7 +184,7 @@ def train(
 ) -> None:
     """Train a model on your own data, or on a benchmark by its published recipe.
 
-    On LAS files without --class, every code is a class except 0, 7, 12 and 18. With it, the codes of a class are merged,
+    On LAS files without --class, every code is a class except 0, 7, 12 and 18. With it, a class's codes are merged,
     the first is written, and codes not listed are neither trained on nor scored.
 
     A folder of class folders trains a classifier of shapes. A sensor's frames are sequences/NAME/velodyne/*.bin, with
@@ -256,9 +256,8 @@ def predict(
     with _placed(device, screen) as placement:
         by_recipe = (trained := _trained_on(model)) in SHAPES + FRAMES
         if units if by_recipe else votes:
-            raise ValueError(
-                f"--{'units' if by_recipe else 'votes'} does not apply to a model of {trained or 'LAS files'}"
-            )
+            flag = "units" if by_recipe else "votes"
+            raise ValueError(f"--{flag} does not apply to a model of {trained or 'LAS files'}")
         if by_recipe:
             report = screen.result(_predict.run_by_recipe(model, inputs, out, votes, placement, screen))
         else:

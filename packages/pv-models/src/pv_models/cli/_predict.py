@@ -83,10 +83,8 @@ def run_by_recipe(
 def load_labeller(path: Path) -> tuple[nn.Module, Task]:
     model = load_model(path)
     if origin := model.origin:
-        data = origin.recipe.dataset
-        cause = (
-            f"was trained on {data if data in OWN else f'the {data} benchmark'}, whose inputs and classes scans lack"
-        )
+        data = name if (name := origin.recipe.dataset) in OWN else f"the {name} benchmark"
+        cause = f"was trained on {data}, whose inputs and classes LAS files do not have"
         raise ModelFileError(path, f"{cause}; make a model for them with `pv3d train` on labelled LAS files")
     if model.task is None:
         raise ModelFileError(path, "has no classes or input fields; make a model for files with `pv3d train`")

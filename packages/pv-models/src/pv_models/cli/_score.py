@@ -84,9 +84,8 @@ def score(model: Network, benchmark: Benchmark, recipe: Recipe, placement: Place
         min(recipe.batch, placement.limit),
     )
     screen.table(scores.header, scores.rows)
-    screen.say(
-        f"Protocol: {'' if benchmark.own else f'{benchmark.title}. '}{scores.protocol} Seed {recipe.seed}, batch {batch}."
-    )
+    title = "" if benchmark.own else f"{benchmark.title}. "
+    screen.say(f"Protocol: {title}{scores.protocol} Seed {recipe.seed}, batch {batch}.")
     screen.departures(departures, own=benchmark.own)
     return {
         "dataset": benchmark.name,

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import pv_data
-from pv_data import LasReader, PointDataError, Scan, TrainingSet
+from pv_data import LabelClass, LasReader, PointDataError, Scan, TrainingSet
 from pv_data.files import check_new_folder
 from pv_data.scan import count_points
 from pv_models.checkpoint import RUN_MODEL, save_model
@@ -69,8 +69,8 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
     files = pv_data.find_scans(data)
     task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
     if made_for(name) != "scan":
-        scan = f"{name.partition('.')[0]}.scan"
-        advice = f"; {scan} is made for them" * (scan in list_models())
+        suited = f"{name.partition('.')[0]}.scan"
+        advice = f"; {suited} is made for them" * (suited in list_models())
         placement.notice(f"{name} is made for {made_for(name)}, and its sizes may not suit blocks of LAS files{advice}")
     with closing(TrainingSet(task.classes, task.preparation)) as blocks:
         with screen.bar("Preparing", 2 * points) as advance:
@@ -117,7 +117,7 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
 
 def _choose_task(files: list[Path], name: str, options: Options, screen: Screen) -> tuple[Task, int]:
     """The classes and preparation, from the options and else from the data; and how many points there are."""
-    classes = pv_data.parse_classes(options.classes or ())
+    classes: tuple[LabelClass, ...] = pv_data.parse_classes(options.classes or ())
     ignore = [code for text in options.ignore or () for code in pv_data.parse_codes(text)]
     named = (options.fields or "").lower().replace(",", " ").replace("color", "colour").split()
     asked = pv_data.Preparation(1 if options.block is None else options.block, tuple(n for n in named if n != "none"))

@@ -15,7 +15,8 @@ from pv_models.datasets.shapenet import ShapeNet
 from pv_models.datasets.shapes import ClassFolders, ModelNet
 
 BENCHMARKS: list[type[Benchmark]] = [ShapeNet, S3DIS, Kitti, ModelNet, SemanticKitti]
-KINDS = {kind.name: kind for kind in (*BENCHMARKS, OwnFrames, ClassFolders)}
+_OWN: list[type[Benchmark]] = [OwnFrames, ClassFolders]
+KINDS = {kind.name: kind for kind in BENCHMARKS + _OWN}
 
 Found = tuple[type[Benchmark], Path]
 
@@ -33,7 +34,7 @@ def recognise(data: Sequence[Path], meant: str | None = None, *, classifying: bo
         if not path.is_dir() or holds_scans(path):
             continue
         found = _find(path, [KINDS[meant]] if meant else [], lambda kind: kind.admits)
-        for kinds in BENCHMARKS, [OwnFrames], [ClassFolders]:
+        for kinds in BENCHMARKS, *([kind] for kind in _OWN):
             found = found or _find(path, kinds, lambda kind: kind.recognises)
         found = found or _find(path, [ClassFolders] if classifying else [], lambda kind: kind.admits)
         if len(found) > 1:

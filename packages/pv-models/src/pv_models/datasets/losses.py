@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -28,19 +28,19 @@ def recipe_loss(recipe: Recipe, logits: Tensor, labels: Tensor, counts: np.ndarr
 
 
 @contextmanager
-def skews(model: nn.Module) -> Iterator[list[Tensor]]:
-    """Collects PointNet's penalty while the model runs: half of Σ‖AAᵀ - I‖² over the matrices of its last T-Net."""
+def orthogonality_penalties(model: nn.Module, weight: float) -> Iterator[list[Tensor]]:
+    """Collects PointNet's penalty while the model runs: weight / 2 · Σ‖AAᵀ - I‖² over the matrices of its last T-Net."""
     found: list[Tensor] = []
 
     def keep(layer: nn.Module, inputs: object, change: Tensor) -> None:
         identity = torch.eye(math.isqrt(change.shape[1]), device=change.device)
         matrices = change.unflatten(1, identity.shape) + identity
-        found.append((matrices @ matrices.mT - identity).square().sum() / 2)
+        found.append(weight * (matrices @ matrices.mT - identity).square().sum() / 2)
 
     transforms = [layer for layer in model.modules() if isinstance(layer, TNet)]
-    if not transforms:
+    if weight and not transforms:
         raise ValueError("orthogonality needs a network with T-Nets; set it to 0")
-    with transforms[-1].matrix.register_forward_hook(keep):
+    with transforms[-1].matrix.register_forward_hook(keep) if weight else ExitStack():
         yield found
 
 

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pv_models.datasets.base import Benchmark
 from pv_models.datasets.clouds import Batch, Cloud, stream
-from pv_models.datasets.losses import skews
+from pv_models.datasets.losses import orthogonality_penalties
 from pv_models.datasets.memory import TooLargeError, check_batch
 from pv_models.datasets.state import State
 from pv_models.devices import CPU, Placement, is_out_of_memory, repeatable
@@ -137,9 +137,9 @@ class Training(Loop):
             layer.p = rate * self.done
         outputs, losses = [], []
         for model in self.models:
-            with skews(model) if self.recipe.orthogonality else nullcontext([]) as found:
+            with orthogonality_penalties(model, self.recipe.orthogonality) as penalties:
                 outputs.append(batch.through(model))  # type: ignore[arg-type]
-            losses.append(self.benchmark.loss(outputs[-1], *batch.targets) + self.recipe.orthogonality * sum(found))
+            losses.append(self.benchmark.loss(outputs[-1], *batch.targets) + sum(penalties))
         self.latest = losses[0].detach()
         if self.recipe.mutual:
             first, second = map(self.benchmark.logits, outputs)

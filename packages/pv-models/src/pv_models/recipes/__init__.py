@@ -18,9 +18,14 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]  # 0 is none
 Share = Annotated[float, Meta(ge=0, lt=1)]
 
-
-def _only(datasets: tuple[str, ...], default: Any) -> Any:
-    return field(default=default, metadata={"datasets": datasets})
+# The keys that only some data reads.
+_ONLY = {
+    **dict.fromkeys(["smoothing", "balance", "votes"], SHAPES + FRAMES),
+    **dict.fromkeys(["rotate", "scale", "stretch", "mirror", "shift", "jitter"], SHAPES + FRAMES),
+    **dict.fromkeys(["lovasz", "sphere", "thin"], FRAMES),
+    "orthogonality": SHAPES,
+    "constant_shift": ("kitti",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,29 +60,28 @@ class Recipe:
     warm_up: Amount = 0.0  # epochs
     smooth: bool = False  # whether the rate changes at every step, not only between epochs
 
-    smoothing: Share = _only(SHAPES + FRAMES, 0.0)
-    balance: Annotated[float, Meta(ge=0, le=1)] = _only(SHAPES + FRAMES, 0.0)
-    orthogonality: Amount = _only(SHAPES, 0.0)
-    lovasz: bool = _only(FRAMES, False)
-    rotate: bool = _only(SHAPES + FRAMES, False)
-    scale: tuple[Positive, Positive] = _only(SHAPES + FRAMES, (1.0, 1.0))
-    stretch: tuple[Positive, Positive] = _only(SHAPES + FRAMES, (1.0, 1.0))  # a scale for each axis
-    mirror: Annotated[str, Meta(pattern="^x?y?z?$")] = _only(SHAPES + FRAMES, "")
-    shift: Amount = _only(SHAPES + FRAMES, 0.0)
-    jitter: Amount = _only(SHAPES + FRAMES, 0.0)
-    votes: Annotated[int, Meta(ge=1, le=100)] = _only(SHAPES + FRAMES, 1)
-    sphere: Amount = _only(FRAMES, 0.0)  # its radius in metres. 0 is the whole frame
-    thin: Amount = _only(FRAMES, 0.0)  # training keeps one point in each cell of this size
-    # KITTI's depth shift as in the authors' code, where a fault makes it constant.
-    constant_shift: bool | None = _only(("kitti",), None)
+    smoothing: Share = 0.0
+    balance: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    orthogonality: Amount = 0.0
+    lovasz: bool = False
+    rotate: bool = False
+    scale: tuple[Positive, Positive] = (1.0, 1.0)
+    stretch: tuple[Positive, Positive] = (1.0, 1.0)  # a scale for each axis
+    mirror: Annotated[str, Meta(pattern="^x?y?z?$")] = ""
+    shift: Amount = 0.0
+    jitter: Amount = 0.0
+    votes: Annotated[int, Meta(ge=1, le=100)] = 1
+    sphere: Amount = 0.0  # its radius in metres. 0 is the whole frame
+    thin: Amount = 0.0  # training keeps one point in each cell of this size
+    constant_shift: bool | None = None  # KITTI's depth shift as in the authors' code, where a fault makes it constant
     network: dict[str, Any] = field(default_factory=dict)  # arguments of `create_model`
 
     def __post_init__(self) -> None:
         if self.steps and self.minutes:
             raise ValueError("give minutes or steps, not both")
         for key in fields(self):
-            if not self._applies(key.metadata) and getattr(self, key.name) not in (key.default, key.default or False):
-                raise ValueError(f"{key.name} applies only to {' and '.join(key.metadata['datasets'])}")
+            if not self._applies(key.name) and getattr(self, key.name) not in (key.default, key.default or False):
+                raise ValueError(f"{key.name} applies only to {' and '.join(_ONLY[key.name])}")
         if self.scale[0] > self.scale[1] or self.stretch[0] > self.stretch[1]:
             raise ValueError("scale and stretch are [least, most]")
         if 0 < self.sphere < 1:
@@ -102,8 +106,8 @@ class Recipe:
 
     def describe(self) -> dict[str, Any]:
         """As in its file."""
-        values, keys = msgspec.to_builtins(self), [key.name for key in fields(self) if self._applies(key.metadata)]
-        return {key: values[key] for key in keys if values[key] is not None}
+        values = msgspec.to_builtins(self)
+        return {key: value for key, value in values.items() if value is not None and self._applies(key)}
 
-    def _applies(self, metadata: Any) -> bool:
-        return self.dataset in metadata.get("datasets", [self.dataset])
+    def _applies(self, key: str) -> bool:
+        return key not in _ONLY or self.dataset in _ONLY[key]

@@ -45,7 +45,7 @@ def sample_surface(vertices: np.ndarray, triangles: np.ndarray, count: int, rand
 def _triangles(path: Path, lines: Sequence[Line], vertices: int) -> np.ndarray:
     sizes, triangles = pick_columns(path, lines, [0], _FACE)[:, 0], [np.empty((0, 3))]
     for size in np.unique(sizes):
-        faces = [lines[row] for row in np.flatnonzero(sizes == size)]
+        faces = [lines[row] for row in np.flatnonzero(sizes == size).tolist()]
         if size not in range(1, len(faces[0][1].split())):
             raise PointDataError(path, f"line {faces[0][0]}: expected {_FACE}, not {faces[0][1][:80]!r}")
         corners = pick_columns(path, faces, range(1, int(size) + 1), _FACE)
