@@ -13,7 +13,8 @@ from ..plain import flat
 GOALS = {"pvcnn2": 3, "frustum-pvcnn": 3, "pointnet2": 2}  # times as fast as plain; the others 1
 # How closely answers must agree, where not all within 1e-4.
 LOOSE = {
-    "pvcnn2": (1e-4, 0.999),  # with random weights, either side ends up to 1.4e-4 from the float64 answer
+    "pvcnn2": (4e-4, 1.0),  # with random weights, either side ends up to 1.9e-4 from the float64 answer
+    "pointcnn": (1e-4, 0.999),  # it ranks neighbours, and pykdtree orders two at the same distance its own way
     "dgcnn": (1e-2, 0.9),  # rounding decides between neighbours that are nearly as close in feature space
 }
 
