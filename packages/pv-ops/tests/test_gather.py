@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pv_ops import weighted_gather, weighted_scatter
+from pv_ops import gather_max, weighted_gather, weighted_scatter
 
 
 def test_by_hand(backend):
@@ -43,7 +43,7 @@ def test_a_named_backend_runs_or_raises():
 def test_gathered_maxima_by_hand(backend):
     feat = torch.tensor([[2, -3, 1], [2, -1, torch.nan], [0, -torch.inf, 5]], requires_grad=True)
     index, want = torch.tensor([[1, 0, 2], [0, -1, 2]]), torch.tensor([[2, -1, torch.nan], [2, 0, 5]])
-    for out in pv_ops.gather_max(feat.detach(), index, backend=backend), pv_ops.gather_max(feat, index, backend=backend):
+    for out in gather_max(feat.detach(), index, backend=backend), gather_max(feat, index, backend=backend):
         torch.testing.assert_close(out, want, equal_nan=True)
     assert torch.autograd.grad(out, feat, torch.ones(2, 3))[0].tolist() == [[1, 0, 0], [1, 1, 1], [0, 0, 1]]
 
@@ -51,4 +51,4 @@ def test_gathered_maxima_by_hand(backend):
 @given(st.integers(0, 40), st.integers(0, 70), st.integers(1, 9), st.sampled_from([0, 1, 16, 37]))
 def test_gathered_maxima_match_the_reference(agree, rows, m, k, width):
     index = torch.randint(-1, rows, (m, k))
-    agree(lambda b, x: pv_ops.gather_max(x, index, backend=b), torch.randn(rows, width))
+    agree(lambda b, x: gather_max(x, index, backend=b), torch.randn(rows, width))

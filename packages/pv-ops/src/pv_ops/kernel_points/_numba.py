@@ -47,7 +47,10 @@ def _forward_share(
 ) -> None:
     work, factor = workspace(lists, feat.shape[1]), np.ones((1, LANES), np.float32)
     sums, plain = work[0], factor[:0]
-    while (chunk := claim(queues, part)) >= 0:
+    while True:
+        chunk = claim(queues, part)
+        if chunk < 0:
+            return
         for m in _chunk(chunk, len(lists.centres)):
             total = collect(lists, m, feat, 1, plain, work)
             if len(gate):
@@ -79,7 +82,10 @@ def _backward_share(
 ) -> None:
     work = workspace(lists, grad.shape[1])
     sums, partial = work[0], np.empty_like(work[0])
-    while (chunk := claim(queues, part)) >= 0:
+    while True:
+        chunk = claim(queues, part)
+        if chunk < 0:
+            return
         partial[:] = 0
         for n in _chunk(chunk, len(lists.centres)):
             collect(lists, n, grad, step, factor, work)
@@ -101,7 +107,10 @@ def _factor_share(
 ) -> None:
     work, plain = workspace(lists, feat.shape[1]), feat[:0]
     sums = work[0]
-    while (chunk := claim(queues, part)) >= 0:
+    while True:
+        chunk = claim(queues, part)
+        if chunk < 0:
+            return
         for m in _chunk(chunk, len(out)):
             collect(lists, m, feat, 1, plain, work)
             for k in range(lists.size):
