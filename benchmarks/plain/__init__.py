@@ -6,6 +6,7 @@ Those that PVCNN's authors released name their parameters as their checkpoints d
 
 from functools import partial
 
+from .classifiers import PlainDGCNNClassifier, PlainPointNetClassifier
 from .dgcnn import PlainDGCNN
 from .frustum import PlainFrustum
 from .layers import PlainPVConv, channels_first, flat, unsettle
@@ -13,21 +14,32 @@ from .pointcnn import PlainPointCNN
 from .pointnet import PlainPointNet, PlainPointNet2
 from .pvcnn import PlainPVCNN, PlainPVCNN2
 from .rsnet import PlainRSNet
+from .salsanext import PlainSalsaNext
+from .sonet import PlainSONet
 from .spidercnn import PlainSpiderCNN
 from .unet3d import PlainUNet3D
 
 __all__ = ["PLAIN", "PlainPVConv", "channels_first", "flat", "unsettle"]
 
+
+def _either(segmenter, classifier):
+    return lambda preset, *args, **options: (classifier if preset == "modelnet40" else segmenter)(
+        preset, *args, **options
+    )
+
+
 # By family. Each is built from the preset's name, the width and the resolution.
 PLAIN = {
     "pvcnn": PlainPVCNN,
     "pvcnn2": PlainPVCNN2,
-    "pointnet": PlainPointNet,
+    "pointnet": _either(PlainPointNet, PlainPointNetClassifier),
     "pointnet2": PlainPointNet2,
     **{f"frustum-{family}": partial(PlainFrustum, family) for family in ("pointnet", "pointnet2", "pvcnn")},
-    "dgcnn": PlainDGCNN,
+    "dgcnn": _either(PlainDGCNN, PlainDGCNNClassifier),
     "pointcnn": PlainPointCNN,
     "spidercnn": PlainSpiderCNN,
     "rsnet": PlainRSNet,
     "unet3d": PlainUNet3D,
+    "salsanext": PlainSalsaNext,
+    "sonet": PlainSONet,
 }

@@ -19,7 +19,7 @@ def optimize(model: M, precision: Precision = "float32", *, graphs: bool = True)
 
     Any module will do: our layers inside it are tuned, and the rest is only put in eval mode.
     "bfloat16" rounds the operands of their products, which on a CPU pays only on AMD's with AVX-512 BF16.
-    With `graphs`, PVCNN and PointNet replay CUDA graphs when they are called on a GPU.
+    With `graphs`, PVCNN and PointNet's segmenters replay CUDA graphs when they are called on a GPU.
     """
     if precision not in ("float32", "bfloat16"):
         raise ValueError(f"precision must be 'float32' or 'bfloat16', not {precision!r}")
@@ -31,7 +31,7 @@ def optimize(model: M, precision: Precision = "float32", *, graphs: bool = True)
             layer.fold()
             layer.precision = precision
         if isinstance(layer, Pooled):
-            layer.graphs = Graphs() if graphs and layer.capturable else None
+            layer.graphs = Graphs() if graphs and layer.capturable and layer.config.labels == "points" else None
         if isinstance(layer, nn.Dropout):
             layer.p = 0  # the network around it may be put in training mode
     return fast

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import pv_ops
@@ -54,14 +55,14 @@ class EdgeConv(nn.Module):
         def describe(rows: slice) -> Tensor:
             out = first.finish(add_rows(shares, ends[rows]))
             if rest and not first.takes_statistics:
-                out.relu_()
+                F.leaky_relu_(out, first.slope)
             for layer in rest:
                 out = layer(out)
             return out
 
         offsets = torch.arange(0, len(ends) + 1, self.k, device=feat.device)
         out = pool_in_pieces(describe, offsets, len(ends), self.mlp.piece(feat))
-        return out if rest else out.relu()
+        return out if rest or first.takes_statistics else F.leaky_relu(out, first.slope)
 
     def extra_repr(self) -> str:
         return f"k={self.k}"

@@ -9,12 +9,17 @@ from pv_models.layers.geometry import Geometry
 
 
 class TNet(nn.Module):
-    """Multiply each cloud's features by a matrix that a small PointNet predicts from them."""
+    """Multiply each cloud's features by a matrix that a small PointNet predicts from them.
 
-    def __init__(self, channels: int) -> None:
+    With `identity` the matrix starts as that, as PointNet's authors have it. PVCNN's start it at random.
+    """
+
+    def __init__(self, channels: int, *, identity: bool = False) -> None:
         super().__init__()
         self.point, self.cloud = MLP(channels, (64, 128, 1024)), MLP(1024, (512, 256))
         self.matrix = Dense(256, channels**2, last=True)
+        for parameter in self.matrix.parameters() if identity else ():
+            nn.init.zeros_(parameter)
 
     def forward(self, feat: Tensor, geometry: Geometry) -> Tensor:
         change = self.matrix(self.cloud(self.point.pooled(feat, geometry.offsets)))

@@ -1,4 +1,4 @@
-"""PointNet for labelling points (Qi, Su, Mo and Guibas, 2017), as PVCNN's authors build it."""
+"""PointNet (Qi, Su, Mo and Guibas, 2017): its classifier, and its segmenters as PVCNN's authors build them."""
 
 from dataclasses import dataclass
 
@@ -41,6 +41,17 @@ PRESETS = {
         head=(512, 256),
         dropout=(0.0, 0.3),
     ),
+    "modelnet40": PointNetConfig(
+        in_channels=0,
+        num_classes=40,
+        stem=(64, 64),
+        transforms=True,
+        point=(64, 128, 1024),
+        cloud=(),
+        skips=(),
+        head=(512, 256),
+        dropout=(0.3, 0.3),
+    ),
 }
 
 
@@ -49,7 +60,7 @@ class PointNet(Pooled[PointNetConfig]):
         super().__init__(config)
         self.stem = MLP(3 + config.in_channels, config.stem)
         sizes = (3 + config.in_channels, config.stem[-1]) if config.transforms else ()
-        self.transforms = nn.ModuleList(map(TNet, sizes))
+        self.transforms = nn.ModuleList(TNet(size, identity=config.labels == "clouds") for size in sizes)
         self.add_trunk(config.stem)
         self.capturable = not config.transforms
 

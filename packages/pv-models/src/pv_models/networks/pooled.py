@@ -12,7 +12,7 @@ from pv_models.layers.dense import MLP, cloud_bias
 from pv_models.layers.geometry import Geometry
 from pv_models.layers.pieces import piece_rows, runs
 from pv_models.networks.base import Segmenter
-from pv_models.networks.config import HeadConfig
+from pv_models.networks.config import HeadConfig, Labels
 from pv_models.sizes import Width
 
 if TYPE_CHECKING:
@@ -24,6 +24,11 @@ class PooledConfig(HeadConfig):
     point: tuple[Width, ...]  # the shared MLP whose maximum describes the cloud
     cloud: tuple[Width, ...]  # the MLP on that maximum
     skips: tuple[int, ...] | None = None  # which layers' outputs the head reads, counted from the first; else all
+
+    @property
+    def labels(self) -> Labels:
+        """A head that reads no layer of the points is a classifier."""
+        return "points" if self.skips is None or self.skips else "clouds"
 
 
 P = TypeVar("P", bound=PooledConfig)
@@ -40,8 +45,8 @@ class Pooled(Segmenter[P]):
         c, self.point = self.config, MLP(widths[-1], self.config.point)
         widths = [*widths, *c.point]
         self.skips = range(len(widths)) if c.skips is None else c.skips
-        if not (self.skips and set(self.skips) <= set(range(len(widths)))):
-            raise ValueError(f"skips must name some of the layers 0 to {len(widths) - 1}, not {c.skips}")
+        if not set(self.skips) <= set(range(len(widths))):
+            raise ValueError(f"skips may name only the layers 0 to {len(widths) - 1}, not {c.skips}")
         self.cloud = MLP(widths[-1], c.cloud)
         self.add_head(sum(widths[i] for i in self.skips) + (*widths, *c.cloud)[-1] + c.categories)
 
@@ -63,6 +68,8 @@ class Pooled(Segmenter[P]):
         pos, batch, offsets, dtype = geometry.pos, geometry.batch, geometry.offsets, feat.dtype
         local, feat = self.local(geometry, torch.cat([pos.to(dtype), feat], 1))
         geometry.forget()
+        if self.config.labels == "clouds":
+            return self.classify(self.with_category(self.cloud(self.point.pooled(feat, offsets)), category)).to(dtype)
         piece = piece_rows(pos, sum(self.config.point) + self.config.head[0])
         folded = self.point.folded and self.cloud.folded and self.head.folded
         if not folded or geometry.padded or len(pos) <= piece:
