@@ -21,6 +21,11 @@ def windows(geometry: Geometry, height: int, width: int, size: int, dilation: in
     return torch.stack([padded[:, y : y + height, x : x + width] for y in steps for x in steps], 3).flatten(0, 2)
 
 
+class _RescaleInPlace(Rescale):
+    def forward(self, feat: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, feat, self.scale, out=None if feat.requires_grad else feat)
+
+
 class ImageConv(Affine):
     """A convolution that keeps the image's size, leaky ReLU, and only then batch norm, if any."""
 
@@ -43,7 +48,7 @@ class ImageConv(Affine):
     def fold(self) -> None:
         """Fix the norm for good. It cannot join the next layer's weights, whose padding it does not shift."""
         if isinstance(self.after, RowNorm):
-            self.after = Rescale(self.after)
+            self.after = _RescaleInPlace(self.after)
 
 
 class ChannelDropout(nn.Dropout):
