@@ -15,7 +15,7 @@ PRODUCTS = """
 import torch, pv_ops
 torch.manual_seed(0)
 torch.set_num_threads(1)
-for rows, before, after in (1, 1, 1), (50, 33, 13), (500, 25, 32), (300, 203, 288):
+for rows, before, after in (1, 1, 1), (50, 33, 13), (500, 25, 32), (70, 70, 48), (70, 70, 96), (300, 203, 288):
     feat, weight = torch.randn(rows, before).relu().bfloat16().float(), torch.randn(before, after).bfloat16().float()
     for precision in "float32", "bfloat16":
         got = pv_ops.linear([feat[:, :9], feat[:, 9:]], weight, slope=0, precision=precision)

@@ -9,10 +9,11 @@ from numba import carray
 from pv_ops._jit import inline, jit
 from pv_ops._memory import address, floats_at, prefetch
 from pv_ops._vector import LANES, bfloat16_pair, load, nonzero_bits, splat, store
-from pv_ops.conv._tile import COLUMNS, PAIRS, ROWS, WIDE, dense_tile, paired_tile, sparse_tile
+from pv_ops.conv._tile import COLUMNS, PAIRS, ROWS, WIDE, dense_tile, narrow_tile, paired_tile, short_sparse_tile, sparse_tile
 
 DEPTH = 64  # the bits of a mask
 SPARSE = 0.62  # below this share of nonzero inputs, skipping the zeros pays
+SHORT = 3 * WIDE // 4  # the fewest columns for which it does
 SAMPLE = 8  # rows from which that share is judged
 
 
@@ -112,11 +113,15 @@ def multiply(
     Meanwhile, fetch the rows for the next step, which start at ahead[0] and are ahead[1] apart, unless that is 0.
     """
     (a, a_row, a_step), (count, depth, width), (c, d, shift) = left, shape, sums
-    if sparse and width == WIDE:
+    if sparse and (width == WIDE or width == SHORT):
         for r in range(count):
             if ahead[1]:
                 _fetch(ahead[0] + r * ahead[1])
-            sparse_tile(a + r * a_row, a_step, panel, masks[np.uint64(r)], c + 8 * r, d + 8 * r, shift, slope)
+            mask = masks[np.uint64(r)]
+            if width == WIDE:
+                sparse_tile(a + r * a_row, a_step, panel, mask, c + 8 * r, d + 8 * r, shift, slope)
+            else:
+                short_sparse_tile(a + r * a_row, a_step, panel, mask, c + 8 * r, d + 8 * r, shift, slope)
         return
     for r in range(0, count, ROWS):
         for row in range(r, r + ROWS if ahead[1] else r):
@@ -124,5 +129,7 @@ def multiply(
         for j in range(0, 4 * width, 4 * COLUMNS):
             if PAIRS and paired:
                 paired_tile(a + r * a_row, a_row, a_step, panel + j, depth, c + 8 * r, d + 8 * r, shift + j, slope)
+            elif COLUMNS > LANES and 4 * width - j == 4 * LANES:
+                narrow_tile(a + r * a_row, a_row, a_step, panel + j, depth, c + 8 * r, d + 8 * r, shift + j, slope)
             else:
                 dense_tile(a + r * a_row, a_row, a_step, panel + j, depth, c + 8 * r, d + 8 * r, shift + j, slope)

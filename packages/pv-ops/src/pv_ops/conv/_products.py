@@ -11,6 +11,7 @@ from pv_ops._memory import address
 from pv_ops._vector import LANES, load, splat, store, where_positive
 from pv_ops.conv._panels import (
     DEPTH,
+    SHORT,
     is_sparse,
     locate,
     mask_rows,
@@ -46,10 +47,10 @@ def _share_of_product(
     """Compute blocks of `size` rows of out, while there are any left."""
     taps, channels = max(table.shape[1], 1), len(weight) // max(table.shape[1], 1)
     paired = PAIRS and rounded
-    step = 2 * DEPTH if paired else DEPTH
+    step, across = (2 * DEPTH, COLUMNS) if paired else (DEPTH, LANES)
     # Where every tap reaches every row, the first step reads the bias and the last writes the output.
-    direct = table.shape[1] == 0 and channels > 0 and out.shape[1] % COLUMNS == 0
-    widest = round_up(min(out.shape[1], BLOCK_COLUMNS), COLUMNS)
+    direct = table.shape[1] == 0 and channels > 0 and out.shape[1] % across == 0
+    widest = round_up(min(out.shape[1], BLOCK_COLUMNS), across)
     sums = scratch(size + 1, widest + (LANES if widest > WIDE else 0))
     left, panel = scratch(size, PITCH), scratch(step, WIDE)
     lists = np.empty((5, size + ROWS), np.int64)
@@ -67,7 +68,7 @@ def _share_of_product(
                 kind = min(max(group[m], 0), len(bias) - 1) if len(group) else 0
                 lists[BIAS, m - start] = address(bias) + kind * bias.strides[0] + 4 * low
                 lists[OUT, m - start] = address(out) + m * out.strides[0] + 4 * low
-                for c in range(low, low if direct else round_up(high, COLUMNS), LANES):
+                for c in range(low, low if direct else round_up(high, across), LANES):
                     store(sums, m - start, c - low, load(bias, kind, c))
 
             for tap in range(taps):
@@ -89,7 +90,7 @@ def _share_of_product(
                         for r in range(count if paired and depth % 2 else 0):
                             left[r, depth] = 0  # the last channel's partner
                         to_bfloat16(left, count, words, 0, words)
-                    sparse = high - low >= WIDE and not paired and is_sparse(left, count, depth)
+                    sparse = round_up(high - low, across) >= SHORT and not paired and is_sparse(left, count, depth)
                     if sparse:
                         mask_rows(left, count, depth, masks)
                     if table.shape[1] == 0:  # the inputs stream past
@@ -102,7 +103,7 @@ def _share_of_product(
                     target = address(lists) + lists.strides[0] * (OUT if last else SUMS)
 
                     for column in range(low, high, WIDE):
-                        width = min(WIDE, round_up(high - column, COLUMNS))
+                        width = min(WIDE, round_up(high - column, across))
                         for k in range(round_up(depth, 2) if paired else depth):
                             for c in range(0, width, LANES):
                                 row = tap * channels + first + k
@@ -141,7 +142,7 @@ def product(
 ) -> None:
     """out (M, Cout), from a table (M, K), weight (K * Cin, Cout) and bias (G, Cout)."""
     # A tap reaches only some rows, so wide convolutions take more, over which to spread the copying of weights.
-    most = 2 * BLOCK_ROWS if table.shape[1] and WIDE <= out.shape[1] <= BLOCK_COLUMNS // 2 else BLOCK_ROWS
+    most = 2 * BLOCK_ROWS if table.shape[1] and LANES * 3 <= out.shape[1] <= BLOCK_COLUMNS // 2 else BLOCK_ROWS
     size = round_up(-(-len(out) // round_up(-(-len(out) // most), parts)), ROWS)
     queues = make_queues(-(-len(out) // size), parts)
     for part in prange(parts):

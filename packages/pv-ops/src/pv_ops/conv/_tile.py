@@ -1,6 +1,6 @@
 """The register tiles under every matrix product, written as LLVM vector code for this processor.
 
-Both compute d[r] = leaky_relu(c[r] + sum over k of a[r, k] * b[k], slope), adding in the order of k, and so give
+All compute d[r] = leaky_relu(c[r] + sum over k of a[r, k] * b[k], slope), adding in the order of k, and so give
 the same bits. All operands are addresses, and all steps are in bytes.
 """
 
@@ -89,19 +89,19 @@ class _Sums:
                         builder.store(value, at, align=4)
 
 
-def _dense_tile(operation: Any) -> Any:
+def _dense_tile(operation: Any, narrow: bool = False) -> Any:
     @intrinsic
     def tile(
         context: Any, a: Any, a_row: Any, a_step: Any, b: Any, depth: Any, c: Any, d: Any, shift: Any, slope: Any
     ) -> Any:
-        """ROWS rows of COLUMNS floats, over k < depth. The rows of b are WIDE floats apart.
+        """ROWS rows of COLUMNS floats, or 16 if narrow, over k < depth. The rows of b are WIDE floats apart.
 
         Rows of sums may lie anywhere: c and d are lists of addresses, to which `shift` is added.
         """
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
             a, a_row, a_step, b, depth, c, d, shift, slope = args
-            sums = _Sums(builder, ROWS, COLUMNS, c, shift)
+            sums = _Sums(builder, ROWS, 16 if narrow else COLUMNS, c, shift)
             with cgutils.for_range(builder, depth) as loop:
                 sums.add(loop.index, a, a_row, a_step, b, operation)
             sums.store(d, slope)
@@ -111,25 +111,31 @@ def _dense_tile(operation: Any) -> Any:
     return tile
 
 
-dense_tile = _dense_tile(_add_product)
+dense_tile, narrow_tile = _dense_tile(_add_product), _dense_tile(_add_product, narrow=True)
 paired_tile = _dense_tile(_add_pairs) if PAIRS else dense_tile
 
 
-@intrinsic
-def sparse_tile(context: Any, a: Any, a_step: Any, b: Any, mask: Any, c: Any, d: Any, shift: Any, slope: Any) -> Any:
-    """One row of WIDE floats, over the k whose bit is set in mask."""
+def _sparse_tile(quarters: int) -> Any:
+    @intrinsic
+    def tile(context: Any, a: Any, a_step: Any, b: Any, mask: Any, c: Any, d: Any, shift: Any, slope: Any) -> Any:
+        """One row of so many quarters of WIDE floats, over the k whose bit is set in mask."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        a, a_step, b, mask, c, d, shift, slope = args
-        sums, rest = _Sums(builder, 1, WIDE, c, shift), cgutils.alloca_once_value(builder, mask)
-        body, end = builder.append_basic_block(), builder.append_basic_block()
-        builder.cbranch(cgutils.is_not_null(builder, mask), body, end)
-        builder.position_at_end(body)
-        bits = builder.load(rest)
-        sums.add(builder.cttz(bits, cgutils.true_bit), a, _WORD(0), a_step, b, _add_product)
-        builder.store(bits := builder.and_(bits, builder.sub(bits, _WORD(1))), rest)
-        builder.cbranch(cgutils.is_not_null(builder, bits), body, end)
-        builder.position_at_end(end)
-        sums.store(d, slope)
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            a, a_step, b, mask, c, d, shift, slope = args
+            sums, rest = _Sums(builder, 1, quarters * WIDE // 4, c, shift), cgutils.alloca_once_value(builder, mask)
+            body, end = builder.append_basic_block(), builder.append_basic_block()
+            builder.cbranch(cgutils.is_not_null(builder, mask), body, end)
+            builder.position_at_end(body)
+            bits = builder.load(rest)
+            sums.add(builder.cttz(bits, cgutils.true_bit), a, _WORD(0), a_step, b, _add_product)
+            builder.store(bits := builder.and_(bits, builder.sub(bits, _WORD(1))), rest)
+            builder.cbranch(cgutils.is_not_null(builder, bits), body, end)
+            builder.position_at_end(end)
+            sums.store(d, slope)
 
-    return types.void(*[types.int64] * 7, types.float32), generate
+        return types.void(*[types.int64] * 7, types.float32), generate
+
+    return tile
+
+
+sparse_tile, short_sparse_tile = _sparse_tile(4), _sparse_tile(3)
