@@ -46,7 +46,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(pv3d, folder, tmp_path_factory):
-    pv3d("train", folder, "-o", out := tmp_path_factory.mktemp("run"), *TINY, "--steps", 40, "--width", 0.25)
+    pv3d("train", folder, "-o", out := tmp_path_factory.mktemp("run"), "--width", 0.25, "--points", 48, "--steps", 40)
     return out
 
 
