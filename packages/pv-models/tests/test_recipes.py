@@ -1,4 +1,5 @@
 import math
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ from pv_models.datasets.augmentation import augment
 from pv_models.datasets.losses import lovasz_softmax, recipe_loss
 from pv_models.datasets.shapenet import ShapeNet
 from pv_models.datasets.training import mutual_loss
-from pv_models.recipes import PUBLISHED
+from pv_models.recipes import PUBLISHED, Recipe
 from pv_models.recipes.composing import compose, departures
 from pv_models.recipes.papers import DIFFERENCES
+from pv_models.registry import preset_of
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -64,6 +66,11 @@ def test_rates_by_hand_also_in_fewer_epochs(kind, model, rates):
     squeezed = compose(kind, None, {"model": model, "epochs": recipe.epochs * 2})
     assert [squeezed.rate(done) for done in (0, 1)] == pytest.approx([recipe.rate(done) for done in (0, 1)])
     assert departures(kind, squeezed)[1:] == departures(kind, recipe)
+
+
+def test_no_setting_of_a_network_is_hidden_by_a_key_of_recipes():
+    keys = {field.name for field in fields(Recipe)}
+    assert [name for name in list_models() if keys & vars(preset_of(name)).keys()] == []
 
 
 def test_a_run_is_short_until_its_running_means_have_caught_up():

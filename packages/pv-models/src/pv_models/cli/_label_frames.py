@@ -1,5 +1,6 @@
 """pv3d predict, on a sensor's frames."""
 
+import os
 import time
 import zipfile
 from pathlib import Path
@@ -69,7 +70,7 @@ def _sweeps(folder: Path) -> list[Path]:
 
 
 def _sequence(sweep: Path) -> str | None:
-    folder = sweep.absolute().parent
+    folder = Path(os.path.normpath(sweep.absolute())).parent  # not resolved, as sequences are often links
     return folder.parent.name if folder.name == "velodyne" else None
 
 
