@@ -118,7 +118,11 @@ class PlainResidual(nn.Module):
 class PlainOperator(nn.Module):
     def __init__(self, ours, slope):
         super().__init__()
-        self.expand, self.conv, self.project = unary(ours.expand, 0), PlainKPConv(ours.depthwise, 0), unary(ours.project)
+        self.expand, self.conv, self.project = (
+            unary(ours.expand, 0),
+            PlainKPConv(ours.depthwise, 0),
+            unary(ours.project),
+        )
 
     def forward(self, feat, pos, query, index, radius):
         out = self.project(self.conv(self.expand(feat), pos, query, index, radius))

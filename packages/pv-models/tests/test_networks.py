@@ -13,7 +13,8 @@ pytestmark = pytest.mark.parametrize("name", list_models())
 
 
 def small(name, **changes):
-    return create_model(name, width=0.125, resolution=0.125, **changes)
+    in_cells = "semantickitti" in name and "salsanext" not in name  # larger cells would each hold a whole cloud
+    return create_model(name, width=0.125, resolution=1 if in_cells else 0.125, **changes)
 
 
 def inputs(model, sizes, extent=(0.5, 0.5, 0.5), origin=0.0):

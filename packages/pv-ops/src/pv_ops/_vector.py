@@ -76,7 +76,9 @@ def splat(context: Any, value: Any) -> Any:
 @intrinsic
 def multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once where the processor can."""
-    return _vector(_vector, _vector, _vector), lambda _, builder, __, args: call_for_lanes(builder, "fmuladd", _FLOATS, *args)
+    return _vector(_vector, _vector, _vector), lambda _, builder, __, args: call_for_lanes(
+        builder, "fmuladd", _FLOATS, *args
+    )
 
 
 @intrinsic

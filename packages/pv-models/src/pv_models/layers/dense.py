@@ -32,7 +32,7 @@ class RowNorm(nn.BatchNorm1d):
         """`rows` is the sum of count, if known, which saves reading it from the device."""
         if not self.training or len(input) == 0:
             out = F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-            return F.leaky_relu_(out, slope)
+            return out if slope == 1 else F.leaky_relu_(out, slope)
         out, mean, var = pv_ops.batch_norm(input, self.weight, self.bias, count, eps=self.eps, slope=slope)
         rows = len(input) if count is None else rows or int(count.sum())
         self.num_batches_tracked += 1

@@ -23,7 +23,9 @@ class Depthwise(KernelLayer):
     def forward(self, feat: Tensor, geometry: Geometry, target: Geometry | None = None) -> Tensor:
         near, (weight, bias, slope) = self.near(geometry, target), self.operands()
         feat = cast_like(feat, weight)
-        return self.finish(pv_ops.kernel_depthwise(feat, near, *self.kernel(), weight, bias, gate=self.gate, slope=slope))
+        return self.finish(
+            pv_ops.kernel_depthwise(feat, near, *self.kernel(), weight, bias, gate=self.gate, slope=slope)
+        )
 
 
 class PointOperator(nn.Module):

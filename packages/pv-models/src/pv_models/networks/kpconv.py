@@ -27,8 +27,8 @@ class KPConfig(PyramidConfig):
 
 
 # The limits on neighbours are the 90th percentiles of real clouds.
-SHAPES = PyramidConfig(in_channels=0, num_classes=40, cell=0.02, neighbours=(24, 32, 36, 36, 32))
-SWEEPS = PyramidConfig(in_channels=0, num_classes=19, cell=0.06, neighbours=(24, 28, 32, 32, 32), height=True)
+SHAPES = PyramidConfig(in_channels=0, num_classes=40, cell=0.02, neighbours=(23, 35, 45, 44, 39))
+SWEEPS = PyramidConfig(in_channels=0, num_classes=19, cell=0.06, neighbours=(27, 31, 32, 32, 30), height=True)
 # Blocks are thinned to cells of 1/96. The pyramid starts coarser, and `point` tells the points of a cell apart.
 BLOCKS = PyramidConfig(in_channels=11, num_classes=3, cell=1 / 32, neighbours=(20,), point=(16,))
 

@@ -105,7 +105,12 @@ PRESETS = {
     "scan": PIDSConfig(
         **vars(BLOCKS) | {"decoder": (Stage(7, 1, 1, 48), Stage(7, 1, 1, 32), Stage(7, 1, 1, 32))},
         stem=32,
-        stages=(Stage(13, 1, 1, 32, stride=2), Stage(13, 2, 1, 32), Stage(13, 2, 2, 48, stride=2), Stage(13, 2, 2, 64, stride=2)),
+        stages=(
+            Stage(13, 1, 1, 32, stride=2),
+            Stage(13, 2, 1, 32),
+            Stage(13, 2, 2, 48, stride=2),
+            Stage(13, 2, 2, 64, stride=2),
+        ),
         head=32,
     ),
 }

@@ -78,7 +78,11 @@ class Pyramidal(Network[P]):
     def run(self, geometry: Geometry, feat: Tensor, category: Tensor | None) -> Tensor:
         c, dtype, own, skips = self.config, feat.dtype, self.point(feat), []
         level, cells = coarser(geometry, c.cell)
-        inputs = [own.new_ones(len(level.pos), 1), level.pos[:, 3 - c.height :], cells.pool(own, "max" if c.point else "mean")]
+        inputs = [
+            own.new_ones(len(level.pos), 1),
+            level.pos[:, 3 - c.height :],
+            cells.pool(own, "max" if c.point else "mean"),
+        ]
         feat = torch.cat([part.to(own.dtype) for part in inputs], 1)
         feat = self.with_category(feat, None if category is None else category[level.batch])
         feat = self.stem(level.pos, feat, geometry=level)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pv_ops._blocks import learns, summable
 from pv_ops._checks import as_index, check_features, check_shape, check_slope
-from pv_ops._dispatch import Backend, choose, geometry, load_backend
+from pv_ops._dispatch import Backend, choose
 from pv_ops.kernel_points import _ops, reference
 from pv_ops.profiling import reports
 
@@ -39,10 +39,10 @@ class Neighbours:
         part.query, part.index, part._users = self.query[queries], self.index[queries], None
         return part
 
-    @geometry
     def users(self, backend: Backend) -> tuple[Tensor, Tensor]:
-        """The queries that name each point, point by point and ascending; and where each point's start (N + 1,)."""
-        self._users = self._users or load_backend(__name__, backend, self.index).users(self.index, len(self.pos))
+        """The table that the kernels' gradients need."""
+        if self._users is None:
+            self._users = _ops.users(self.index, self.pos.shape[0], backend)
         return self._users
 
 

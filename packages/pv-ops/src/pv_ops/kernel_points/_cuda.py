@@ -28,7 +28,9 @@ class Lists(NamedTuple):
     extent: float
 
     @classmethod
-    def of(cls, centres: Tensor, pos: Tensor, rows: Tensor, starts: Tensor | None, points: Tensor, extent: float) -> "Lists":
+    def of(
+        cls, centres: Tensor, pos: Tensor, rows: Tensor, starts: Tensor | None, points: Tensor, extent: float
+    ) -> "Lists":
         """Without starts, rows is a table."""
         starts = torch.arange(len(rows) + 1, device=rows.device) * rows.shape[1] if starts is None else starts
         return cls(centres, pos, len(pos), rows, starts, points, len(points), extent)
@@ -45,7 +47,9 @@ class Lists(NamedTuple):
             part = self._replace(centres=self.centres[start : start + step], starts=self.starts[start:])
             yield part.sums(feat, factor), own[start : start + step, None]
 
-    def depthwise(self, feat: Tensor, step: int, factor: Tensor | None, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+    def depthwise(
+        self, feat: Tensor, step: int, factor: Tensor | None, weight: Tensor, bias: Tensor, slope: float
+    ) -> Tensor:
         out = feat.new_empty(len(self.centres), len(bias))
         _depthwise(*out.shape, feat, step, *self, *self._scaled(factor), weight, bias, slope, out)
         return out
@@ -54,7 +58,9 @@ class Lists(NamedTuple):
         return (self.points, 0) if factor is None else (factor, 1)
 
 
-def kernel_sum(feat: Tensor, pos: Tensor, query: Tensor, index: Tensor, points: Tensor, extent: float, *_: Any) -> Tensor:
+def kernel_sum(
+    feat: Tensor, pos: Tensor, query: Tensor, index: Tensor, points: Tensor, extent: float, *_: Any
+) -> Tensor:
     return Lists.of(query, pos, index, None, points, extent).sums(feat)
 
 

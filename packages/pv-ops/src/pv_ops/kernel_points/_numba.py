@@ -122,7 +122,15 @@ def _factor_share(
 
 @Kernel
 def _forward(
-    parts: int, lists: Lists, feat: np.ndarray, weight: np.ndarray, bias: np.ndarray, gate: np.ndarray, slope: float, out: np.ndarray, density: np.ndarray
+    parts: int,
+    lists: Lists,
+    feat: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    gate: np.ndarray,
+    slope: float,
+    out: np.ndarray,
+    density: np.ndarray,
 ) -> None:
     """Without a weight, out (M * K, C) takes the sums themselves."""
     queues = make_queues(-(-len(lists.centres) // CHUNK), parts)
@@ -132,7 +140,15 @@ def _forward(
 
 @Kernel
 def _backward(
-    parts: int, lists: Lists, grad: np.ndarray, step: int, factor: np.ndarray, feat: np.ndarray, weight: np.ndarray, for_feat: np.ndarray, for_weight: np.ndarray
+    parts: int,
+    lists: Lists,
+    grad: np.ndarray,
+    step: int,
+    factor: np.ndarray,
+    feat: np.ndarray,
+    weight: np.ndarray,
+    for_feat: np.ndarray,
+    for_weight: np.ndarray,
 ) -> None:
     """Without feat, the weight gets no gradient."""
     queues = make_queues(-(-len(lists.centres) // CHUNK), parts)
@@ -165,9 +181,9 @@ def _sort_users(index: np.ndarray, users: np.ndarray, starts: np.ndarray) -> Non
 
 
 def users(index: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    found, starts = np.empty(index.numel(), np.int32), np.zeros(rows + 2, np.int64)
+    found, starts = np.zeros(index.numel(), np.int32), np.zeros(rows + 2, np.int64)
     _sort_users(as_array(index), found, starts)
-    return torch.from_numpy(found[: starts[rows]]), torch.from_numpy(starts[:-1])
+    return torch.from_numpy(found), torch.from_numpy(starts[:-1])
 
 
 def _lists(centres: Tensor, pos: Tensor, rows: Tensor, starts: Tensor | None, points: Tensor, extent: float) -> Lists:
@@ -180,7 +196,9 @@ def _lists(centres: Tensor, pos: Tensor, rows: Tensor, starts: Tensor | None, po
     return Lists(*arrays, longest, lanes, len(points), np.float32(1 / extent))
 
 
-def kernel_sum(feat: Tensor, pos: Tensor, query: Tensor, index: Tensor, points: Tensor, extent: float, *_: Any) -> Tensor:
+def kernel_sum(
+    feat: Tensor, pos: Tensor, query: Tensor, index: Tensor, points: Tensor, extent: float, *_: Any
+) -> Tensor:
     out = empty(len(index), len(points), feat.shape[1])
     lists = _lists(query, pos, index, None, points, extent)
     _forward(lists, feat, _NONE, _NONE, _NONE, 1.0, out.flatten(0, 1), _NONE)

@@ -11,6 +11,12 @@ from pv_ops.kernel_points.reference import gate_layers
 
 
 @kernel
+def users(index: Tensor, rows: int, backend: str) -> tuple[Tensor, Tensor]:
+    """The queries that name each point, point by point and ascending; and where each point's start."""
+    return index.new_empty(index.numel()), index.new_empty(rows + 1, dtype=torch.int64)
+
+
+@kernel
 def kernel_sum(
     feat: Tensor,
     pos: Tensor,

@@ -40,9 +40,7 @@ def workspace(lists: Lists, channels: int) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 @inline
-def collect(
-    lists: Lists, m: int, feat: np.ndarray, step: int, factor: np.ndarray, work: tuple[np.ndarray, ...]
-) -> Any:
+def collect(lists: Lists, m: int, feat: np.ndarray, step: int, factor: np.ndarray, work: tuple[np.ndarray, ...]) -> Any:
     """Fill the sums of row m, and return each kernel point's total influence.
 
     feat has `step` rows for each of pos: one, or one for each kernel point. If factor has rows, it scales their influences.
