@@ -16,15 +16,12 @@ from .memory import ALLOCATOR, first_call
 PIDS, KPCONV = ("pids.semantickitti", pick(1.25, 0.25)), ("kpconv.semantickitti", pick(1.0, 0.125))
 SCAN, SPHERES = "a whole scan", "ten spheres"
 GOALS = {("inference", PIDS): 5, ("training", PIDS): 3, ("inference", KPCONV): 2}  # times as fast as plain
-# A barycentre that is rounded the other way can change a cell or a last neighbour, and so the logits around it.
-AGREEMENT = 1e-4, 0.9
 
 
 def contenders(name, width, cut):
     torch.manual_seed(0)
     model = create_model(name, width=width).eval()
-    whole = real_batch(model, name, 1, pick(None, 2000))
-    args = whole if cut == SCAN else real_spheres(data_folder(), pick(10, 1))
+    args = real_batch(model, name) if cut == SCAN else real_spheres(data_folder(), pick(10, 1))
     with calibrating(model):
         model(*args)
     return {"pv3d": model, "plain": PlainPyramidal(model)}, args
@@ -55,13 +52,13 @@ class KernelPoints(Group):
         }
         if work == "training":
             (logits, norm), (wanted, wanted_norm) = (first_step(side.train(), *args) for side in networks.values())
-            check_close("pv3d", logits, wanted, *AGREEMENT)
-            check_close("the norm of pv3d's gradient", norm, wanted_norm, 1e-2)
+            check_close("pv3d", logits, wanted)
+            check_close("the norm of pv3d's gradient", norm, wanted_norm, 1e-3)
             row |= alternate({side: partial(training_step, net, *args) for side, net in networks.items()}, warm=True)
         else:
             runs = {side: partial(inference(side, network), *args) for side, network in networks.items()}
             with torch.inference_mode():
-                row |= alternate(runs, lambda answers: check_close("pv3d", *answers.values(), *AGREEMENT))
+                row |= alternate(runs, lambda answers: check_close("pv3d", *answers.values()))
         return row | {"of_plain": row["pv3d"] / row["plain"], "memory": row["pv3d_memory"] / row["plain_memory"]}
 
     @staticmethod

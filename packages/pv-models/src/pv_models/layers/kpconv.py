@@ -18,7 +18,7 @@ from pv_models.layers.pyramid import neighbours_within
 EXTENT, SHELL, JITTER = 0.48, 0.66, 0.01
 _GOLDEN, _SIGNS = (1 + 5**0.5) / 2, (1, -1)
 # By the size of a kernel, the directions of its points besides the one in the middle.
-SOLIDS = {
+SOLIDS: dict[int, list[tuple[float, ...]]] = {
     5: [(x, y, x * y) for x, y in product(_SIGNS, _SIGNS)],
     7: [((x, 0, 0) * 2)[axis : axis + 3] for x in _SIGNS for axis in range(3)],
     13: [((0, y, z * _GOLDEN) * 2)[axis : axis + 3] for y, z in product(_SIGNS, _SIGNS) for axis in range(3)],

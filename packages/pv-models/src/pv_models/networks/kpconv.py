@@ -1,6 +1,7 @@
 """KP-CNN for labelling clouds and KP-FCNN for labelling points (Thomas et al., 2019), with rigid kernels."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -27,13 +28,14 @@ class KPConfig(PyramidConfig):
 
 
 # The limits on neighbours are the 90th percentiles of real clouds.
-SHAPES = PyramidConfig(in_channels=0, num_classes=40, cell=0.02, neighbours=(23, 35, 45, 44, 39))
-SWEEPS = PyramidConfig(in_channels=0, num_classes=19, cell=0.06, neighbours=(27, 31, 32, 32, 30), height=True)
+SHAPES: dict[str, Any] = {"in_channels": 0, "num_classes": 40, "cell": 0.02, "neighbours": (23, 35, 45, 44, 39)}
+SWEEPS = SHAPES | {"num_classes": 19, "cell": 0.06, "neighbours": (27, 31, 32, 32, 30), "height": True}
 # Blocks are thinned to cells of 1/96. The pyramid starts coarser, and `point` tells the points of a cell apart.
-BLOCKS = PyramidConfig(in_channels=11, num_classes=3, cell=1 / 32, neighbours=(20,), point=(16,))
+BLOCKS: dict[str, Any] = {"in_channels": 11, "num_classes": 3, "cell": 1 / 32, "neighbours": (20,), "point": (16,)}
 
 _FCNN = KPConfig(
-    **vars(SWEEPS) | {"decoder": (1024, 512, 256, 128)},
+    **SWEEPS,
+    decoder=(1024, 512, 256, 128),
     stem=64,
     levels=((128,), (128, 256, 256), (256, 512, 512), (512, 1024, 1024), (1024, 2048)),
     head=128,
@@ -45,13 +47,14 @@ PRESETS = {
         _FCNN, levels=((128,), *((width,) * 3 for width in (256, 512, 1024, 2048))), head=1024, slope=0.0
     ),
     "modelnet40": KPConfig(
-        **vars(SHAPES),
+        **SHAPES,
         stem=32,
         levels=((64,), *((width, 2 * width, 2 * width) for width in (64, 128, 256, 512))),
         head=1024,
     ),
     "scan": KPConfig(
-        **vars(BLOCKS) | {"decoder": (96, 64, 32)},
+        **BLOCKS,
+        decoder=(96, 64, 32),
         stem=32,
         levels=((), (64, 64), (96, 96), (128, 128)),
         head=32,

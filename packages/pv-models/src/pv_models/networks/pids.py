@@ -58,10 +58,10 @@ class PIDSConfig(PyramidConfig):
         return replace(super().scaled(width, resolution), stages=stages, decoder=decoder)
 
 
-def _preset(data: PyramidConfig, stem: int, *rows: tuple[int, int, int, int, int]) -> PIDSConfig:
+def _preset(data: dict[str, Any], stem: int, *rows: tuple[int, int, int, int, int]) -> PIDSConfig:
     """From the kernel, expansion, depth, width and order of the seven stages, and then of the decoder's."""
     stages = tuple(Stage(*row, stride) for row, stride in zip(rows, (1, 2, 2, 2, 1, 2, 1), strict=False))
-    return PIDSConfig(**vars(data) | {"decoder": tuple(Stage(*row) for row in rows[7:])}, stem=stem, stages=stages)
+    return PIDSConfig(**data, decoder=tuple(Stage(*row) for row in rows[7:]), stem=stem, stages=stages)
 
 
 def _hand_crafted(order: int) -> list[tuple[int, int, int, int, int]]:
@@ -103,7 +103,8 @@ PRESETS = {
     "modelnet40_first": _preset(SHAPES, 32, *_hand_crafted(1)[:7]),
     "modelnet40_second": _preset(SHAPES, 32, *_hand_crafted(2)[:7]),
     "scan": PIDSConfig(
-        **vars(BLOCKS) | {"decoder": (Stage(7, 1, 1, 48), Stage(7, 1, 1, 32), Stage(7, 1, 1, 32))},
+        **BLOCKS,
+        decoder=(Stage(7, 1, 1, 48), Stage(7, 1, 1, 32), Stage(7, 1, 1, 32)),
         stem=32,
         stages=(
             Stage(13, 1, 1, 32, stride=2),

@@ -57,7 +57,7 @@ P = TypeVar("P", bound=PyramidConfig)
 
 
 class Pyramidal(Network[P]):
-    """A family fills `encoder` with the blocks of each level, of which the first steps down to it, and supplies `up`."""
+    """A family supplies `up`, and fills `encoder` with each level's blocks, of which the first steps down to it."""
 
     def __init__(self, config: P, stem: int, kernel: int, slope: float) -> None:
         super().__init__(c := config)
@@ -78,16 +78,13 @@ class Pyramidal(Network[P]):
     def run(self, geometry: Geometry, feat: Tensor, category: Tensor | None) -> Tensor:
         c, dtype, own, skips = self.config, feat.dtype, self.point(feat), []
         level, cells = coarser(geometry, c.cell)
-        inputs = [
-            own.new_ones(len(level.pos), 1),
-            level.pos[:, 3 - c.height :],
-            cells.pool(own, "max" if c.point else "mean"),
-        ]
-        feat = torch.cat([part.to(own.dtype) for part in inputs], 1)
+        pooled = cells.pool(own, "max" if c.point else "mean")
+        heights = [level.pos[:, 2:].to(pooled.dtype)] if c.height else []
+        feat = torch.cat([pooled.new_ones(len(pooled), 1), *heights, pooled], 1)
         feat = self.with_category(feat, None if category is None else category[level.batch])
         feat = self.stem(level.pos, feat, geometry=level)
-        for depth, blocks in enumerate(self.encoder):
-            blocks = list(blocks.children())
+        for depth, stage in enumerate(self.encoder):
+            blocks = list(stage.children())
             if depth:
                 skips += [(feat, level)] * bool(c.decoder)
                 target = coarser(level, c.cell * 2**depth).geometry

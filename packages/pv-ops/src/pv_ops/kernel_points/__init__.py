@@ -70,7 +70,8 @@ def kernel_sum(
     where = _check(feat, neighbours, points, extent)
     if (backend := choose(backend, feat, *where[:3])) == "reference":
         return reference.kernel_sum(feat, *where)
-    return _ops.kernel_sum(feat, *where, *(neighbours.users(backend) if learns(feat) else (None, None)), backend)
+    users, starts = neighbours.users(backend) if learns(feat) else (None, None)
+    return _ops.kernel_sum(feat, *where, users, starts, backend)
 
 
 @reports("dynamic")
@@ -116,9 +117,9 @@ def kernel_depthwise(
     if (backend := choose(backend, feat, weight, bias, gate, *where[:3])) == "reference":
         return reference.kernel_depthwise(feat, weight, bias, gate, slope, *where)
     wanted = any(tensor is not None and learns(tensor) for tensor in (feat, weight, bias, gate))
-    users = neighbours.users(backend) if wanted else (None, None)
-    gate = None if gate is None else gate.float()
-    return _ops.kernel_depthwise(feat, weight.float(), bias.float(), gate, float(slope), *where, *users, backend)[0]
+    users, starts = neighbours.users(backend) if wanted else (None, None)
+    weights = weight.float(), bias.float(), None if gate is None else gate.float()
+    return _ops.kernel_depthwise(feat, *weights, float(slope), *where, users, starts, backend)[0]
 
 
 def _check(

@@ -43,7 +43,7 @@ def workspace(lists: Lists, channels: int) -> tuple[np.ndarray, np.ndarray, np.n
 def collect(lists: Lists, m: int, feat: np.ndarray, step: int, factor: np.ndarray, work: tuple[np.ndarray, ...]) -> Any:
     """Fill the sums of row m, and return each kernel point's total influence.
 
-    feat has `step` rows for each of pos: one, or one for each kernel point. If factor has rows, it scales their influences.
+    feat has `step` rows for each of pos: one, or one for each kernel point. A factor with rows scales their influences.
     """
     (sums, influences, terms), pos, rows, row = work, lists.pos, lists.rows, np.uint64(m)
     x, y, z = lists.centres[row, 0], lists.centres[row, 1], lists.centres[row, 2]
@@ -68,7 +68,7 @@ def collect(lists: Lists, m: int, feat: np.ndarray, step: int, factor: np.ndarra
         for c in range(0, sums.shape[1], LANES):
             store(sums, k, c, splat(0))
     for place in range(found):
-        term = np.int64(terms[np.uint64(place)])
+        term = int(terms[np.uint64(place)])
         slot, k = term >> 4, term & LANES - 1
         source = rows[np.uint64(start + slot)] * step + (k if step > 1 else 0)
         share = splat(influences[np.uint64(slot), np.uint64(k)])
