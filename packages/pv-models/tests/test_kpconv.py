@@ -126,6 +126,7 @@ def test_a_description_rebuilds_a_preset(tmp_path):
     (path := tmp_path / "net.json").write_text(text, "utf-8-sig")
     wanted = create_model("pids.semantickitti_second", width=1.25).config
     assert create_model("pids.semantickitti", width=1.25, **read_description(path)).config == wanted
+    assert create_model("pids.semantickitti", width=1.25, **json.loads(text)).config == wanted
 
 
 STAGE = '{"kernel": 7, "expansion": 1, "depth": 1, "width": 8'

@@ -29,7 +29,7 @@ class KPConfig(PyramidConfig):
 
 # The limits on neighbours are the 90th percentiles of real clouds.
 SHAPES: dict[str, Any] = {"in_channels": 0, "num_classes": 40, "cell": 0.02, "neighbours": (23, 35, 45, 44, 39)}
-SWEEPS = SHAPES | {"num_classes": 19, "cell": 0.06, "neighbours": (27, 31, 32, 32, 30), "height": True}
+SWEEPS: dict[str, Any] = SHAPES | {"num_classes": 19, "cell": 0.06, "neighbours": (27, 31, 32, 32, 30), "height": True}
 # Blocks are thinned to cells of 1/96. The pyramid starts coarser, and `point` tells the points of a cell apart.
 BLOCKS: dict[str, Any] = {"in_channels": 11, "num_classes": 3, "cell": 1 / 32, "neighbours": (20,), "point": (16,)}
 

@@ -48,6 +48,9 @@ class PIDSConfig(PyramidConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in "stages", "decoder":  # which may come straight from JSON
+            stages = (Stage(**stage) if isinstance(stage, dict) else stage for stage in getattr(self, name))
+            object.__setattr__(self, name, tuple(stages))
         if min(self.stem, self.head) < 1 or any(stage.stride != 1 for stage in self.decoder):
             raise ValueError("stem and head must be positive, and the decoder's stages have no stride")
         strides = sum(stage.stride == 2 for stage in self.stages)

@@ -118,8 +118,8 @@ def kernel_depthwise(
         return reference.kernel_depthwise(feat, weight, bias, gate, slope, *where)
     wanted = any(tensor is not None and learns(tensor) for tensor in (feat, weight, bias, gate))
     users, starts = neighbours.users(backend) if wanted else (None, None)
-    weights = weight.float(), bias.float(), None if gate is None else gate.float()
-    return _ops.kernel_depthwise(feat, *weights, float(slope), *where, users, starts, backend)[0]
+    weight, bias, gate = weight.float(), bias.float(), None if gate is None else gate.float()
+    return _ops.kernel_depthwise(feat, weight, bias, gate, float(slope), *where, users, starts, backend)[0]
 
 
 def _check(
