@@ -294,3 +294,15 @@ def test_a_broken_capture_says_how_to_do_without(gpu, monkeypatch):
     with pytest.raises(RuntimeError, match="graphs=False"):
         fast(*moved(inputs(model, [20]), gpu))
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize("family", ["kpconv", "pids", "spvcnn"])
+def test_networks_on_pyramids_and_sparse_voxels_give_what_the_cpu_gives(gpu, kernels, family):
+    model = unsettle(create_model(f"{family}.scan", width=0.125, in_channels=2)).eval()
+    args, results = inputs(model, [20, 12]), []
+    for device, network, dtype in (gpu, deepcopy(model), torch.float32), ("cpu", model, torch.float64):
+        pos, feat, batch, _ = moved(args, device)
+        out = network.to(device, dtype)(pos, feat := feat.to(dtype, copy=True).requires_grad_(), batch)
+        results.append([out, *torch.autograd.grad(out.sin().sum(), feat)])
+    for got, want in zip(*results, strict=True):
+        assert_near(got, want)
