@@ -115,10 +115,11 @@ def test_a_table_reaches_its_chart_and_the_page(tmp_path):
     command.main(["--render", "-o", str(tmp_path)])
     assert "1,234" in (tmp_path / "kitti.svg").read_text("utf-8")
 
-    (page := tmp_path / "page.md").write_text(command.PAGE.read_text("utf-8"), "utf-8")
+    (page := tmp_path / "page.md").write_text(command.COMMAND.page.read_text("utf-8"), "utf-8")
     output.fill_page(page, tmp_path)
     text = page.read_text("utf-8")
     assert "| F-PVCNN | 32 × 1,024 | 1,234 | - | 72.12 | 61.24 | 57.45 | 58.9 | 1.4 |" in text
+    assert f"({tmp_path.name}/kitti.svg)" in text
     assert text.count("Not measured yet.") == len(command.ANALYSES) - 1
 
 
@@ -127,7 +128,7 @@ def test_a_table_reaches_its_chart_and_the_page(tmp_path):
     [
         (["table9"], "no analysis is named table9"),
         (["--published"], "needs --data"),
-        (["--quick", "-o", command.KEPT], "not to be kept"),
+        (["--quick", "-o", command.COMMAND.kept], "not to be kept"),
         (["voxels", "--data", "absent", "-o", "out"], "absent: no such file"),
         (["branches", "--model", "absent", "-o", "out"], "absent"),
     ],

@@ -1,4 +1,4 @@
-"""Tables as CSV files, as text and in docs/paper.md. Each row of a file records the device and the settings."""
+"""Tables as CSV files, as text and in a page. Each row of a file records the device and the settings."""
 
 import os
 from textwrap import fill as wrap
@@ -42,13 +42,19 @@ COLUMNS = {  # the title, and how our figure is shown. The paper's are shown as 
     "points": ("Points", WHOLE),
     "voxel": ("Voxel branch", digits),
     "point": ("Point branch", digits),
+    "parameters": ("Parameters", WHOLE),
+    "parameters_m": ("Parameters, M", None),
+    "linear_parameters": ("In Linear and BN", WHOLE),
+    "folded_parameters": ("In Linear, BN folded", WHOLE),
+    "macs_g": ("Multiply-adds, G", digits),
+    "linear_macs_g": ("In Linear, G", digits),
 }
 
 
 def style(column):
     """A column's title, and the function that shows its values."""
     side, _, rest = column.partition("_")
-    if side in ("paper", "plain"):
+    if side in ("paper", "plain", "spheres", "scan"):
         title, show = COLUMNS[rest]
         return f"{side.capitalize()}: {title}", GIVEN if side == "paper" and rest != "centres" else show
     return COLUMNS[column]
@@ -96,8 +102,10 @@ def section(path):
     if not path.exists():
         return "Not measured yet."
     text = shown(table := read(path))
-    chart = f"![The table as a chart]({path.parent.name}/{path.stem}.svg)"
-    return "\n\n".join([markdown(["", *text.columns], text.itertuples()), caption(table), chart])
+    parts = [markdown(["", *text.columns], text.itertuples()), caption(table)]
+    if path.with_suffix(".svg").exists():
+        parts.append(f"![The table as a chart]({path.parent.name}/{path.stem}.svg)")
+    return "\n\n".join(parts)
 
 
 def fill_page(page, folder):
