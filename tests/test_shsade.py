@@ -5,32 +5,24 @@ import torch
 
 from benchmarks.paper import output
 from benchmarks.paper.published import Variant, variants
-from benchmarks.shsade import rows, semantickitti
+from benchmarks.shsade import rows
 from benchmarks.shsade.__main__ import COMMAND, main
 from pv_models import create_model, optimize
 from pv_models.devices import CPU
 from pv_models.profiling import profile
+from pv_models.profiling.published import published_counts
 
 
 @pytest.mark.parametrize("name", COMMAND.analyses)
 def test_each_network_is_about_as_large_as_its_row_says(name):
-    published = {row["row"]: row.get("parameters_m") for row in rows.FIGURES[name]}
+    published = {row["row"]: row.get("parameters_m", 0) for row in rows.FIGURES[name]}
     for row, (network, settings) in variants(name, rows.FIGURES).items():
-        with torch.device("meta"):
-            millions = sum(p.numel() for p in create_model(network, **dict(settings)).parameters()) / 1e6
-        assert published[row] is None or millions == pytest.approx(published[row], rel=0.06), row
-
-
-def test_a_sphere_holds_the_points_of_one_scan_around_one_of_them():
-    pos = torch.zeros(4, 41, 3)
-    pos[..., 0], pos[..., 1] = 1.5 * torch.arange(41), torch.arange(4)[:, None]
-    cropped, feat, batch = semantickitti.spheres(pos, pos[..., :1])
-    assert torch.equal(feat, cropped[:, :1])
-    assert torch.equal(cropped[:, 1], batch % 4.0)
-    for sphere in cropped[:, 0].split(batch.bincount().tolist()):
-        assert set(sphere.diff().tolist()) == {1.5}
-        assert len(sphere) == 5 or {0, 60} & set(sphere.tolist())
-    assert batch[-1] == 9
+        if published[row] > 0:
+            model = create_model(network, **dict(settings))
+            count = sum(parameter.numel() for parameter in model.parameters())
+            if network.startswith(rows.CONVENTION):
+                count = published_counts(model, torch.rand(9, 3), torch.rand(9, 1)).parameters
+            assert count / 1e6 == pytest.approx(published[row], rel=0.02), row
 
 
 def test_multiply_adds_are_those_of_the_profile(monkeypatch):

@@ -1,25 +1,12 @@
-import torch
-
 from ..harness import pick
-from ..inputs import data_folder, real_sweeps
+from ..inputs import data_folder, real_spheres, real_sweeps
 from .rows import CONVENTION, table
 
-SCANS = 4
-POINTS, SHARED = pick((124_668, 120_000), (4000, 4000))  # the sample's first scan has so many, and all have so many
-SPHERES, RADIUS = pick(10, 2), pick(4.0, 0.5)
-
-
-def spheres(pos, feat):
-    """A batch of the points around random ones, from each of the scans (SCANS, N, C) in turn."""
-    centres = torch.randint(pos.shape[1], (SPHERES,), generator=torch.Generator().manual_seed(0))
-    scan = torch.arange(SPHERES) % len(pos)
-    batch, point = ((pos[scan] - pos[scan, centres, None]).norm(dim=2) < RADIUS).nonzero(as_tuple=True)
-    return pos[scan[batch], point], feat[scan[batch], point], batch
+SPHERES, POINTS = pick((10, 124_668), (1, 4000))  # the second is all of the sample's first scan
 
 
 def measure(device):
-    whole = {"scan_": real_sweeps(data_folder(), 1, POINTS)}
-    crops = spheres(*(rows.unflatten(0, (SCANS, -1)) for rows in real_sweeps(data_folder(), SCANS, SHARED)))
+    whole, crops = {"scan_": real_sweeps(data_folder(), 1, POINTS)}, real_spheres(data_folder(), SPHERES)
     rows = table("semantickitti", device, lambda family: {"spheres_": crops} | whole if family in CONVENTION else whole)
-    sizes = f"The {SPHERES} spheres have {len(crops[0]):,} points together, and the scan has {POINTS:,}."
+    sizes = f"The spheres have {len(crops[0]):,} points together, and the scan has {POINTS:,}."
     return rows.drop(columns=["spheres_points", "scan_points"]), sizes
