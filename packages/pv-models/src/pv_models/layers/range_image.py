@@ -48,7 +48,8 @@ def vote(geometry: Geometry, image: RangeImage, label: Tensor) -> Tensor:
     The voters are the point's own pixel, and those around it whose range is closest to the point's. So a point that
     is hidden behind an object takes the label of its own surroundings. A tied vote goes to the lowest label.
     """
-    around = windows(geometry, *image.shown.shape[1:], WINDOW).index_select(0, image.pixel)
+    _, height, width = image.shown.shape
+    around = windows(geometry, height, width, WINDOW).index_select(0, image.pixel)
     far = image.distance.new_full((1,), torch.inf)  # what an index of -1 reads
     depth = torch.cat([torch.cat([image.distance, far])[image.shown.flatten()], far])
     gap = depth[around].sub_(image.distance[:, None]).abs_().mul_(_discount().to(depth))
