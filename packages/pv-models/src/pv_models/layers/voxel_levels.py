@@ -67,8 +67,8 @@ class VoxelLevel:
     @reports("irregular")
     def _corners(self) -> tuple[Tensor, Tensor]:
         """Rows and weights (N, 8). A point's own voxel is one of its corners, so `same` has the others."""
-        # Points run along the last axis, as torch is several times slower along short rows.
-        shift = (self.points / self.stride - self.coords.to(self.points.dtype).index_select(0, self.cell)).T.contiguous()
+        shift = self.points / self.stride - self.coords.to(self.points.dtype).index_select(0, self.cell)
+        shift = torch.stack(shift.unbind(1))  # (3, N), as torch is several times slower along short rows
         low = shift.floor().clamp_(-1, 0)
         first = (low[0] * 9 + low[1] * 3 + low[2] + 13).long().add_(self.cell, alpha=27)
         rows = self.same.flatten().index_select(0, (first + first.new_tensor(CORNERS)[:, None]).flatten()).view(8, -1)
@@ -76,7 +76,7 @@ class VoxelLevel:
         x, y, z = torch.stack([1 - shift, shift], 1)
         weights = (x[:, None, None] * y[:, None] * z).flatten(0, 2).mul_(rows.add(1).clamp_max_(1))
         weights /= weights.sum(0) + 1e-8
-        return torch.stack(rows.unbind(), 1), torch.stack(weights.unbind(), 1)
+        return rows.T.contiguous(), weights.T.contiguous()
 
 
 def voxel_level(geometry: Geometry, size: float) -> VoxelLevel:

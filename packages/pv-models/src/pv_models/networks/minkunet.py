@@ -64,7 +64,7 @@ class SparseUNet(Network[C]):
         return feat
 
     def descend(self, feat: Tensor, skip: Tensor, level: VoxelLevel) -> tuple[Tensor, VoxelLevel, Skips]:
-        """The coarsest features and their level, from feat on the finest; and the skips, of which the first is given."""
+        """The coarsest features and their level, from feat on the finest; and the skips, starting with `skip`."""
         skips = []
         for stage in self.down:
             skips.append((skip, level))

@@ -23,14 +23,14 @@ class SPVCNNConfig(MinkUNetConfig):
 
 PRESETS = {
     "semantickitti": SPVCNNConfig(in_channels=1, num_classes=19),
-    # Small, so that minutes on a CPU train it. A voxel is three thinning cells wide.
+    # Small, so that minutes on a CPU train it. A voxel is four thinning cells wide.
     "scan": SPVCNNConfig(
         in_channels=11,
         num_classes=3,
-        voxel=1 / 32,
+        voxel=1 / 24,
         stem=(16,),
-        down=((16, 1), (32, 1), (32, 1)),
-        up=((32, 1), (32, 1), (16, 1)),
+        down=((32, 1),) * 3,
+        up=((32, 1),) * 3,
         dropout=0.0,
         point_stem=True,
     ),

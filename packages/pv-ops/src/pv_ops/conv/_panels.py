@@ -9,7 +9,17 @@ from numba import carray
 from pv_ops._jit import inline, jit
 from pv_ops._memory import address, floats_at, prefetch
 from pv_ops._vector import LANES, bfloat16_pair, load, nonzero_bits, splat, store
-from pv_ops.conv._tile import COLUMNS, PAIRS, ROWS, WIDE, dense_tile, narrow_tile, paired_tile, short_sparse_tile, sparse_tile
+from pv_ops.conv._tile import (
+    COLUMNS,
+    PAIRS,
+    ROWS,
+    WIDE,
+    dense_tile,
+    narrow_tile,
+    paired_tile,
+    short_sparse_tile,
+    sparse_tile,
+)
 
 DEPTH = 64  # the bits of a mask
 SPARSE = 0.62  # below this share of nonzero inputs, skipping the zeros pays
@@ -113,7 +123,7 @@ def multiply(
     Meanwhile, fetch the rows for the next step, which start at ahead[0] and are ahead[1] apart, unless that is 0.
     """
     (a, a_row, a_step), (count, depth, width), (c, d, shift) = left, shape, sums
-    if sparse and (width == WIDE or width == SHORT):
+    if sparse and width in (WIDE, SHORT):
         for r in range(count):
             if ahead[1]:
                 _fetch(ahead[0] + r * ahead[1])
