@@ -48,6 +48,9 @@ class PIDSConfig(PyramidConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in "stages", "decoder":  # which may come straight from JSON
+            stages = (Stage(**stage) if isinstance(stage, dict) else stage for stage in getattr(self, name))
+            object.__setattr__(self, name, tuple(stages))
         if min(self.stem, self.head) < 1 or any(stage.stride != 1 for stage in self.decoder):
             raise ValueError("stem and head must be positive, and the decoder's stages have no stride")
         strides = sum(stage.stride == 2 for stage in self.stages)
@@ -58,10 +61,10 @@ class PIDSConfig(PyramidConfig):
         return replace(super().scaled(width, resolution), stages=stages, decoder=decoder)
 
 
-def _preset(data: PyramidConfig, stem: int, *rows: tuple[int, int, int, int, int]) -> PIDSConfig:
+def _preset(data: dict[str, Any], stem: int, *rows: tuple[int, int, int, int, int]) -> PIDSConfig:
     """From the kernel, expansion, depth, width and order of the seven stages, and then of the decoder's."""
     stages = tuple(Stage(*row, stride) for row, stride in zip(rows, (1, 2, 2, 2, 1, 2, 1), strict=False))
-    return PIDSConfig(**vars(data) | {"decoder": tuple(Stage(*row) for row in rows[7:])}, stem=stem, stages=stages)
+    return PIDSConfig(**data, decoder=tuple(Stage(*row) for row in rows[7:]), stem=stem, stages=stages)
 
 
 def _hand_crafted(order: int) -> list[tuple[int, int, int, int, int]]:
@@ -103,9 +106,15 @@ PRESETS = {
     "modelnet40_first": _preset(SHAPES, 32, *_hand_crafted(1)[:7]),
     "modelnet40_second": _preset(SHAPES, 32, *_hand_crafted(2)[:7]),
     "scan": PIDSConfig(
-        **vars(BLOCKS) | {"decoder": (Stage(7, 1, 1, 48), Stage(7, 1, 1, 32), Stage(7, 1, 1, 32))},
+        **BLOCKS,
+        decoder=(Stage(7, 1, 1, 48), Stage(7, 1, 1, 32), Stage(7, 1, 1, 32)),
         stem=32,
-        stages=(Stage(13, 1, 1, 32, stride=2), Stage(13, 2, 1, 32), Stage(13, 2, 2, 48, stride=2), Stage(13, 2, 2, 64, stride=2)),
+        stages=(
+            Stage(13, 1, 1, 32, stride=2),
+            Stage(13, 2, 1, 32),
+            Stage(13, 2, 2, 48, stride=2),
+            Stage(13, 2, 2, 64, stride=2),
+        ),
         head=32,
     ),
 }
