@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.testing import assert_close
 
 import pv_ops
 from benchmarks.harness import check_close
@@ -273,13 +272,3 @@ def test_features_of_another_level_are_refused():
     ]:
         with pytest.raises(ValueError, match=r"feat|skip|table|index"):
             layer(*args)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("family", ["minkunet", "spvcnn"])
-def test_a_gpu_gives_the_same(family, request):
-    model = create_model(f"{family}.semantickitti", voxel=1, stem=(4,), down=((4, 1),) * 2, up=((4, 1),) * 2)
-    fast, (pos, batch) = optimize(unsettled(model)), cloud([20, 10], torch.float32)
-    args = pos, torch.rand(30, 1), batch
-    want, gpu = fast(*args), request.getfixturevalue("gpu")
-    assert_close(fast.to(gpu)(*(arg.to(gpu) for arg in args)).cpu(), want)

@@ -65,11 +65,12 @@ def test_inputs_with_zeros_equal_reference(agree, n, widths, after, kept):
     agree(lambda b, weight, *feats: linear(feats, weight, backend=b), torch.randn(sum(widths), after), *feats)
 
 
-def test_convolution_of_inputs_with_zeros_equals_reference(agree):
+@pytest.mark.parametrize("after", [16, 48, 90, 224, 260])  # between them, every tile of AVX2 and of AVX-512
+def test_convolution_of_inputs_with_zeros_equals_reference(agree, after):
     table = torch.stack([torch.randperm(900)[:700] for _ in range(3)], 1)
     table = table.where(table < 500, -1)
     agree(
-        lambda b, *inputs: table_conv(*inputs, table, backend=b), torch.randn(500, 90).relu(), torch.randn(3, 90, 260)
+        lambda b, *inputs: table_conv(*inputs, table, backend=b), torch.randn(500, 90).relu(), torch.randn(3, 90, after)
     )
 
 

@@ -4,6 +4,8 @@ from pv_models.layers.abstraction import Ball, FeaturePropagation, SetAbstractio
 from pv_models.layers.dense import MLP, Dense
 from pv_models.layers.edgeconv import EdgeConv
 from pv_models.layers.geometry import Geometry
+from pv_models.layers.kpconv import KPConv
+from pv_models.layers.point_operator import PointOperator
 from pv_models.layers.pvconv import PVConv
 from pv_models.layers.slices import SliceRNN
 from pv_models.layers.sparse_conv import SparseConv, SparseDown, SparseResidual, SparseUp
@@ -20,7 +22,9 @@ __all__ = [
     "EdgeConv",
     "FeaturePropagation",
     "Geometry",
+    "KPConv",
     "PVConv",
+    "PointOperator",
     "SetAbstraction",
     "SliceRNN",
     "SparseConv",
