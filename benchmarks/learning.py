@@ -51,16 +51,16 @@ RUNS = {
     "frustum-pointnet.kitti": (
         "--width 0.25 --batch 35 --points 128 --steps 1500 --set object_points=64 --set schedule=cosine"
     ),
-    "pointnet.modelnet40": "--width 0.25 --points 256 --steps 300",
+    "pointnet.modelnet40": "--width 0.25 --points 128 --steps 250",
     "dgcnn.modelnet40": "--width 0.25 --points 256 --steps 200",
-    "sonet.modelnet40": "--width 0.25 --points 256 --steps 200",
-    "kpconv.modelnet40": "--width 0.25 --points 512 --steps 200",
-    "pids.modelnet40": "--width 0.5 --points 512 --steps 200",
-    "kpconv.semantickitti": "--width 0.125 --resolution 0.25 --batch 4 --steps 200",
-    "pids.semantickitti": "--width 0.5 --resolution 0.25 --batch 4 --steps 200",
-    "minkunet.semantickitti": "--width 0.25 --resolution 0.25 --steps 60",
+    "sonet.modelnet40": "--width 0.25 --points 256 --steps 400 --set rotate=false",
+    "kpconv.modelnet40": "--width 0.25 --points 512 --steps 250",
+    "pids.modelnet40": "--width 0.5 --points 512 --steps 300",
+    "kpconv.semantickitti": "--width 0.125 --resolution 0.25 --batch 8 --steps 500",
+    "pids.semantickitti": "--width 0.5 --resolution 0.25 --batch 8 --steps 350",
+    "minkunet.semantickitti": "--width 0.25 --resolution 0.25 --steps 130",
     "spvcnn.semantickitti": "--width 0.25 --resolution 0.25 --steps 60",
-    "salsanext.semantickitti": "--width 0.25 --resolution 0.5 --steps 60",
+    "salsanext.semantickitti": "--width 0.25 --resolution 0.5 --steps 150 --set balance=0 --set dropout=0",
 }
 OVERFIT = {"unet3d.shapenet", "pointcnn.shapenet"}  # too slow on a CPU to learn more than a few cars
 FRAMES = "000000\n000142\n"  # those of the sample that are in KITTI's usual training list

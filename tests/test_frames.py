@@ -62,7 +62,21 @@ def own(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(pv3d, own, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    pv3d("train", own, "-o", out, *TINY, "--resolution", 0.5, "--steps", 30, "--class", "floor=18", "--class", "crane=1000,7")
+    pv3d(
+        "train",
+        own,
+        "-o",
+        out,
+        *TINY,
+        "--resolution",
+        0.5,
+        "--steps",
+        30,
+        "--class",
+        "floor=18",
+        "--class",
+        "crane=1000,7",
+    )
     return out
 
 

@@ -46,12 +46,13 @@ def run(
         benchmark.prepare_test(screen.bar)
     parts = benchmark.parts("training")
     departures = benchmark.departures("training") + composing.departures(kind, replace(recipe, batch=batches.size))
-    screen.say(f"Data:     {kind.title}, {batches.samples:,} samples from {root if kind.own else abridged(parts)}")
+    source = root if kind.own else abridged(parts)
+    screen.say(f"Data:     {kind.title}, {samples:,} sample{'s' * (samples > 1)} from {source}")
     for line in benchmark.summary():
         screen.say(line)
     screen.say(f"Network:  {recipe.model}, {sum(p.numel() for p in models[0].parameters()):,} parameters")
-    size = f"{'up to ' * bool(benchmark.names)}{recipe.points:,} points"
-    screen.say(f"Batches:  {batches.size} clouds of {size}, {batches.per_epoch:,} in an epoch")
+    size = f"cloud{'s' * (batches.size > 1)} of {'up to ' * bool(benchmark.names)}{recipe.points:,} points"
+    screen.say(f"Batches:  {batches.size} {size}, {batches.per_epoch:,} in an epoch")
     screen.say(f"Device:   {placement}")
     screen.departures(departures, own=kind.own)
 

@@ -50,6 +50,6 @@ DIFFERENCES = {
     "spvcnn.semantickitti": _VOXELS,
     "salsanext.semantickitti": [
         "The loss is over points, not pixels, with the class frequencies of the scans that are trained on.",
-        "Scans are only mirrored; the authors also shift some, and drop some of their points.",
+        "Half of the scans are mirrored; the authors mirror a quarter, shift some, and drop some of their points.",
     ],
 }
