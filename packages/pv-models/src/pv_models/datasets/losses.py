@@ -29,7 +29,7 @@ def recipe_loss(recipe: Recipe, logits: Tensor, labels: Tensor, counts: np.ndarr
 
 @contextmanager
 def orthogonality_penalties(model: nn.Module, weight: float) -> Iterator[list[Tensor]]:
-    """Collects PointNet's penalty while the model runs: weight / 2 · Σ‖AAᵀ - I‖² over the matrices of its last T-Net."""
+    """PointNet's penalty for each call of the model: weight / 2 · Σ‖AAᵀ - I‖² over the matrices of its last T-Net."""
     found: list[Tensor] = []
 
     def keep(layer: nn.Module, inputs: object, change: Tensor) -> None:
