@@ -49,6 +49,20 @@ PRESETS = {
         dropout=(0.5,),
         se=True,
     ),
+    # Small, so that minutes on a CPU train it. Voxels keep one size on the ground, however tall a block is.
+    "scan": PVCNN2Config(
+        in_channels=11,
+        num_classes=3,
+        down=(
+            (((16, 32),), Level(96, (Ball(0.1, 32, (32,)),))),
+            (((32, 16),), Level(16, (Ball(0.3, 16, (48, 64)),))),
+        ),
+        up=(((48,), ((32, 16),)), ((32,), ((32, 48),))),
+        head=(32,),
+        dropout=(0.0,),
+        depth=1,
+        normalize=False,
+    ),
 }
 
 
