@@ -7,7 +7,7 @@ from pv_models import create_model, optimize
 from pv_models.profiling import calibrating
 
 from .harness import once, pick
-from .inputs import calibrated_twins, published_batch, real_batch, task_of
+from .inputs import calibrated_twins, published_batch, real_batch
 from .plain import PLAIN, channels_first, flat
 
 PUBLISHED = ["pvcnn.s3dis", "pvcnn.shapenet"]  # the models that every group measures, and holds to its targets
@@ -67,7 +67,7 @@ def first_step(network, *args):
 
 
 def has_twin(name):
-    return name.partition(".")[0] in PLAIN and task_of(name) in ("shapenet", "s3dis", "kitti")
+    return name.partition(".")[0] in PLAIN and not name.endswith(".scan")
 
 
 def _networks(name, width, resolution):
@@ -76,5 +76,5 @@ def _networks(name, width, resolution):
     torch.manual_seed(0)
     model = create_model(name, width=width, resolution=resolution).eval()
     with calibrating(model):
-        model(*real_batch(model, name))
+        model(*arguments(model, name))
     return model, None

@@ -15,6 +15,7 @@ GOALS = {"pvcnn2": 3, "frustum-pvcnn": 3, "pointnet2": 2}  # times as fast as pl
 LOOSE = {
     "pvcnn2": (4e-4, 1.0),  # with random weights, either side ends up to 1.9e-4 from the float64 answer
     "pointcnn": (1e-4, 0.999),  # it ranks neighbours, and pykdtree orders two at the same distance its own way
+    "salsanext": (1e-4, 0.999),  # rounding can move a point on a border into the next pixel, or turn a vote
     "dgcnn": (1e-2, 0.9),  # rounding decides between neighbours that are nearly as close in feature space
 }
 

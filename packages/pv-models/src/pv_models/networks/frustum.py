@@ -42,6 +42,8 @@ class FrustumConfig(Config):
         super().__post_init__()
         if self.num_classes != 2 or not 0 < self.object_points <= 2**20:
             raise ValueError("a frustum network has num_classes=2, for its mask, and 1 to 1,048,576 object_points")
+        if self.mask.labels != "points":
+            raise ValueError("a frustum network's mask must label points")
 
     @property
     def labels(self) -> Labels:
