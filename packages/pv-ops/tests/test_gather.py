@@ -48,6 +48,11 @@ def test_gathered_maxima_by_hand(backend):
     assert torch.autograd.grad(out, feat, torch.ones(2, 3))[0].tolist() == [[1, 0, 0], [1, 1, 1], [0, 0, 1]]
 
 
+def test_a_nan_beats_infinity_in_either_order(backend):
+    feat, index = torch.tensor([[torch.inf], [torch.nan]]), torch.tensor([[0, 1], [1, 0]])
+    assert gather_max(feat, index, backend=backend).isnan().all()
+
+
 @given(st.integers(0, 40), st.integers(0, 70), st.integers(1, 9), st.sampled_from([0, 1, 16, 37]))
 def test_gathered_maxima_match_the_reference(agree, rows, m, k, width):
     index = torch.randint(-1, rows, (m, k))

@@ -3,7 +3,7 @@ from numba import prange
 from torch import Tensor
 
 from pv_ops._jit import Kernel, empty, share
-from pv_ops._lanes import where
+from pv_ops._lanes import minimum, where
 from pv_ops._vector import LANES, load, splat, store
 
 
@@ -45,8 +45,9 @@ def _largest(parts: int, feat: np.ndarray, index: np.ndarray, out: np.ndarray, s
                 best, slot = splat(-np.inf), splat(0)
                 for k in range(index.shape[1]):
                     value = load(feat, index[m, k], c) if np.uint32(index[m, k]) < len(feat) else splat(0)
-                    ranked = where(value == value, value, np.inf)  # which lets a NaN win
-                    best, slot = where(ranked > best, value, best), where(ranked > best, splat(k), slot)
+                    # The first NaN wins, even against infinity.
+                    wins = where(value == value, value, np.inf) > where(value == value, best, minimum(splat(0), best))
+                    best, slot = where(wins, value, best), where(wins, splat(k), slot)
                 store(out, m, c, best)
                 if len(slots):
                     store(slots, m, c, slot)
