@@ -177,6 +177,8 @@ def test_only_evaluation_votes():
     without.load_state_dict(model.state_dict())
     own = without(pos, feat, batch)
     assert not torch.equal(model(pos, feat, batch).argmax(1), own.argmax(1))
+    fast = optimize(model)
+    assert torch.equal(fast(pos, feat, batch), fast.train()(pos, feat, batch))
     model.training = True  # its layers stay in eval mode
     assert torch.equal(model(pos, feat, batch), own)
 

@@ -106,16 +106,17 @@ class SalsaNext(Network[SalsaNextConfig]):
 
     def run(self, geometry: Geometry, feat: Tensor, category: Tensor | None) -> Tensor:
         clouds = piece_for(self, feat, self.config.image[0] * self.config.image[1] * self.config.down[0])
+        # An optimized copy stays as it is, even inside a network that is in training mode.
+        votes = self.config.vote and (clouds is not None or not self.training)
         if clouds is None or geometry.clouds <= clouds:
-            return self._label(geometry, feat)
+            return self._label(geometry, feat, votes)
         cuts = geometry.offsets[clouds:-1:clouds].tolist()
         pieces = zip(*(rows.tensor_split(cuts) for rows in (geometry.pos, geometry.batch % clouds, feat)), strict=True)
-        return torch.cat([self._label(Geometry(pos, batch), part) for pos, batch, part in pieces])
+        return torch.cat([self._label(Geometry(pos, batch), part, votes) for pos, batch, part in pieces])
 
-    def _label(self, geometry: Geometry, feat: Tensor) -> Tensor:
+    def _label(self, geometry: Geometry, feat: Tensor, votes: bool) -> Tensor:
         scan = project(geometry, *self.config.image, self.config.view)
         logits = self._segment(geometry, _paint(scan, geometry.pos, feat))
-        votes = self.config.vote and not self.training
         return take(logits, vote(geometry, scan, logits.argmax(1)) if votes else scan.pixel).to(feat.dtype)
 
     def _segment(self, geometry: Geometry, image: Tensor) -> Tensor:
