@@ -16,7 +16,7 @@ from pv_data.datasets.cache import no_bar
 from pv_data.datasets.frames import covering_spheres, read_frame, thin
 from pv_models.datasets import recognise
 from pv_models.datasets.base import Options
-from pv_models.datasets.clouds import Evaluation, stream
+from pv_models.datasets.clouds import Batch, Evaluation, stream
 from pv_models.datasets.frames import OwnFrames, SemanticKitti
 from pv_models.recipes.composing import compose
 
@@ -203,6 +203,34 @@ def test_own_frames_are_split_by_sequence_and_labelled_in_their_ids(pv3d, own, t
     assert (merged["sequences"], merged["points"], merged["miou"]) == (["gate"], 200, 100)
 
 
+def test_a_renamed_sequence_is_still_known(pv3d, own, trained, tmp_path):
+    data = shutil.copytree(own, tmp_path / "data")
+    (data / "sequences/yard").rename(data / "sequences/depot")
+    assert pv3d("evaluate", trained, data, "--json").report["sequences"] == ["gate"]
+    assert "NOT A TEST SCORE" in pv3d("evaluate", trained, data, "--val-sequences", "depot").err
+
+
+def test_a_score_says_what_it_leaves_out(pv3d, tmp_path):
+    data, run = write_frame(tmp_path / "data", "a", 0, (1, 2, 0)), tmp_path / "run"
+    for number in range(3):
+        write_frame(data, "b", number, (1, 5, 0))
+    (np.fromfile(sweep := data / "sequences/a/velodyne/000000.bin", "<f4") * 1000).tofile(sweep)
+    args = *TINY, "--minutes", 0.001, "--ignore", 0, "--val-sequences", "b", "--json"
+    millimetres, time, unlearnt = pv3d("train", data, "-o", run, *args).report["departures"]
+    assert ("must be in metres" in millimetres, "1 of 3 frames" in time, unlearnt.endswith("id 5.")) == (True,) * 3
+    assert pv3d("evaluate", run, data, "--json").report["frames"] == 3
+
+
+def test_minutes_bound_the_whole_command(pv3d, own, tmp_path, monkeypatch):
+    """On a clock by which reading takes 20 s, and each batch 1 s."""
+    now, through, prepare = [1.0], Batch.through, OwnFrames.prepare_training
+    for module in "cli", "cli._reproduce", "datasets.training":
+        monkeypatch.setattr(f"pv_models.{module}.time", SimpleNamespace(monotonic=lambda: sum(now)))
+    monkeypatch.setattr(OwnFrames, "prepare_training", lambda *args: now.append(20) or prepare(*args))
+    monkeypatch.setattr(Batch, "through", lambda *args: now.append(1 if args[1].training else 0.5) or through(*args))
+    assert 55 < pv3d("train", own, "-o", tmp_path, *TINY, "--minutes", 1, "--json").report["seconds"] <= 60
+
+
 def test_one_sequence_trains_without_validation(pv3d, tmp_path):
     data = write_frame(tmp_path / "data", "only", 0)
     assert "only one sequence is labelled" in pv3d("train", data, "-o", tmp_path / "run", "--steps", 1).out
@@ -245,6 +273,7 @@ def test_wrong_options(pv3d, own, trained, tile, tmp_path):
         ((*train, "--ignore", "0,18"), "classes are needed, not 1 (ids in the training sequences: 0, 18, 1000)"),
         ((*train, "--class", "a=18", "--class", "b=5"), "no labels for b=5"),
         ((*train, "--class", "a=65536"), "0 to 65535"),
+        ((*train, "--model", "spvcnn.scan"), "has its sizes in block sides"),
         ((*train, "--block", 5), "--block does not apply"),
         (("evaluate", trained, own, "--points", 5), "every point is scored"),
         (("evaluate", trained, own, "--class", "a=5"), "no point of sequence gate is in any class"),

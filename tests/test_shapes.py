@@ -183,6 +183,15 @@ def test_a_test_split_is_used_without_copies_of_training_shapes(pv3d, tmp_path):
     assert report["departures"] == ["Left out of the score, as the model was trained on them: 2 of the shapes."]
 
 
+def test_no_class_folder_is_dropped_in_silence(pv3d, tmp_path):
+    for seed, name in enumerate(["bus/a.xyz", "car/a.xyz", "train/a.xyz", "test/a.xyz", "tram/a.stl"]):
+        (path := tmp_path / "data" / name).parent.mkdir(parents=True)
+        np.savetxt(path, box([1, 1, 1], seed))
+    report = pv3d("train", tmp_path / "data", "-o", tmp_path / "run", *TINY, "--steps", 1, "--json").report
+    assert [row["name"] for row in report["classes"]] == ["bus", "car", "train"]
+    assert report["departures"] == ["Skipped, for lack of labelled shapes in a known format: test/, tram/"]
+
+
 def test_single_shapes_train_without_a_score(pv3d, tmp_path):
     data = write_classes(tmp_path / "data", [0])
     assert "no class has two shapes" in pv3d("train", data, "-o", tmp_path / "run", *TINY, "--steps", 1).out

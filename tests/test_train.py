@@ -80,6 +80,12 @@ cli.main()
 
 
 def test_a_preset_of_other_data_is_pointed_out(pv3d, tile, tmp_path):
-    done = pv3d("train", tile, "-o", tmp_path, "--model", "pids.semantickitti", "--width", 0.125, "--steps", 1)
-    assert "is made for semantickitti" in done.err
-    assert "pids.scan is made for them" in done.err
+    done = pv3d("train", tile, "-o", tmp_path, "--model", "pvcnn.s3dis", "--width", 0.125, "--steps", 1)
+    assert "is made for s3dis" in done.err
+    assert "pvcnn.scan is made for them" in done.err
+
+
+@pytest.mark.parametrize("model", ["pids.semantickitti", "minkunet", "salsanext"])
+def test_a_preset_in_metres_is_refused(pv3d, tile, tmp_path, model):
+    error = pv3d("train", tile, "-o", tmp_path / "run", "--model", model, "--steps", 1, fails=True).err
+    assert "has its sizes in metres, but on LAS files they must be in block sides; try kpconv.scan, pids.scan" in error

@@ -10,6 +10,7 @@ from pv_models.networks.config import Labels
 from pv_models.registry import FAMILIES, list_models, preset_of
 
 _JOBS = {"points": "labels points", "clouds": "classifies whole shapes", "boxes": "finds boxes in KITTI's frustums"}
+_UNITS = {"scan": "block sides", "semantickitti": "metres"}  # so far apart that neither's presets learn on the other
 
 
 def made_for(model: str) -> str:
@@ -30,6 +31,10 @@ def choose_model(name: str, preset: str, labels: Labels, title: str) -> str:
         near = get_close_matches(name, [*FAMILIES, *names]) or names
         raise ValueError(f"there is no model named {name!r}; try {', '.join(near)}")
     check_labels(name, preset_of(name).labels, labels, title)
+    if {made_for(name), preset} == _UNITS.keys():
+        suited = ", ".join(own for own in names if own.endswith(f".{preset}"))
+        cause = f"has its sizes in {_UNITS[made_for(name)]}, but on {title} they must be in {_UNITS[preset]}"
+        raise ValueError(f"{name} {cause}; try {suited}")
     return name
 
 

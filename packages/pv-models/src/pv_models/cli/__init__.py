@@ -142,7 +142,7 @@ def train(
     ] = None,
     minutes: Annotated[
         float | None,
-        Option(help="Budget for the whole command on LAS files, else for training. On your own data, 10."),
+        Option(help="Budget for the whole command, by default 10. Benchmarks: for the training alone."),
     ] = None,
     steps: Annotated[int | None, Option(min=1, help="Train this many steps instead; repeats exactly.")] = None,
     seed: Seed = None,
@@ -221,7 +221,8 @@ def train(
             from pv_models.recipes.composing import compose, parse_settings
 
             plan = compose(found[0], recipe, parse_settings(settings or []) | shared | changes)
-            screen.result(_reproduce.run(*found, choices | for_files, plan, out, not no_evaluate, placement, screen))
+            choices |= for_files
+            screen.result(_reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen, started))
         else:
             screen.result(_train.run(data, out, _train.Options(**shared, **for_files), placement, screen, started))
 

@@ -1,6 +1,7 @@
 """pv3d train, on a benchmark, on class folders or on frames."""
 
 import json
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def run(
     evaluate: bool,
     placement: Placement,
     screen: Screen,
+    started: float,
 ) -> Report:
     if not (out / STATE).exists():
         check_new_folder(out)
@@ -56,7 +58,7 @@ def run(
     screen.say(f"Device:   {placement}")
     screen.departures(departures, own=kind.own)
 
-    steps, seconds = _train(models, batches, out, placement, screen)
+    steps, seconds = _train(models, batches, out, placement, screen, started)
     if not kind.own:
         departures.append(kind.ending)
         if recipe.is_short(steps):
@@ -73,7 +75,10 @@ def run(
     report |= {"seed": recipe.seed, "batch": batches.size, "training_seconds": seconds, "protocol": None}
     if evaluate:
         report |= score(models[0], benchmark, replace(recipe, batch=batches.size), placement, screen)
-    report |= placement.describe()
+    report |= placement.describe() | {"seconds": time.monotonic() - started}
+    if kind.own and recipe.minutes:
+        screen.say(f"It took {report['seconds']:,.0f} s in all.")
+        screen.overrun(report["seconds"], 60 * recipe.minutes)
     with new_file(out / "report.json", replace=True) as file:
         file.write(json.dumps(report, indent=2).encode())
     for path in (*out.glob(DRAFTS), out / STATE):
@@ -82,7 +87,7 @@ def run(
 
 
 def _train(
-    models: list[Network], batches: Batches, out: Path, placement: Placement, screen: Screen
+    models: list[Network], batches: Batches, out: Path, placement: Placement, screen: Screen, started: float
 ) -> tuple[int, float]:
     """Go on from the folder's state, if it has one. Returns the steps and seconds of all sittings."""
     recipe, benchmark = batches.recipe, batches.benchmark
@@ -105,7 +110,7 @@ def _train(
             file.write(msgspec.toml.encode(recipe.describe()))
 
     with screen.bar("Training", 1) as advance:
-        training = Training(models, batches, placement, save, advance)
+        training = Training(models, batches, placement, save, advance, started)
         if ours:
             state, began = load_state(out / STATE)
             if changed := sorted(key for key in job | began if job.get(key) != began.get(key)):

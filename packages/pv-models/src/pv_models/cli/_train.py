@@ -22,6 +22,7 @@ from pv_models.inference import optimize
 from pv_models.labelling import label_blocks
 from pv_models.metrics import count_pairs, score
 from pv_models.networks.base import Network
+from pv_models.recipes import LEAST_SHARE
 from pv_models.registry import create_model, list_models
 from pv_models.task import Task
 
@@ -31,7 +32,6 @@ except ModuleNotFoundError as error:
     raise ValueError("training needs Lightning: pip install lightning") from error
 
 DEFAULT_MINUTES = 10.0
-LEAST_SHARE = 0.25  # of the budget goes to training, however long the files take to read
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,7 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
     with pv_data.new_file(out / "report.json") as written:
         written.write(json.dumps(report, indent=2).encode())
     screen.say(f"Trained {steps:,} steps; {report['seconds']:.0f} s in all.")
-    if report["seconds"] > options.budget:
-        screen.say(f"That is over the {options.budget:g} s budget, which was too short to also prepare and validate.")
+    screen.overrun(report["seconds"], options.budget)
     if validation:
         screen.say("Scores on the thinned validation points:")
         screen.scores(validation)

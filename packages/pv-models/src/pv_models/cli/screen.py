@@ -43,6 +43,10 @@ class Screen:
         rows = [(c["name"], ",".join(map(str, c["codes"])), c["points"], c["iou"]) for c in scores["classes"]]
         self.table(["class", "codes", "points", "IoU %"], [*rows, ("mean", "", scores["points"], scores["miou"])], 2)
 
+    def overrun(self, seconds: float, budget: float) -> None:
+        if seconds > budget:
+            self.say(f"That is over the {budget:g} s budget, which was too short to also prepare and validate.")
+
     def departures(self, departures: Sequence[str], *, own: bool = False) -> None:
         """With `own`, of a user's data, which has no paper."""
         if departures or not own:

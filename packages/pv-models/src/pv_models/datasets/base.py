@@ -65,6 +65,7 @@ class Benchmark(ABC):
 
     # Known once a split is prepared.
     scorable = True  # whether training leaves anything to score
+    scored = 0  # of a user's data: the clouds to score, for which a time budget leaves room
     names: tuple[str, ...] = ()  # as in `Origin`
     codes: tuple[tuple[int, ...], ...] = ()
 

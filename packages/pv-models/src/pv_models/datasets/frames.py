@@ -1,5 +1,6 @@
 """Label the points of a lidar sensor's frames: SemanticKITTI, and users' own in its layout."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import tee
@@ -31,6 +32,8 @@ from pv_models.metrics import confusion_of, score_classes
 from pv_models.recipes import Recipe
 
 HELD_OUT = 0.2  # the sequence nearest to this share of the frames is for validation, unless one is named
+SCORED_PER_MINUTE = 10  # frames, when training has a time budget
+FARTHEST = 200  # metres. No sensor has half of its points beyond
 MOST_CLASSES = 255
 
 
@@ -219,6 +222,7 @@ class OwnFrames(Frames):
         for name in self.named or [] if self.labelled else ["NAME"]:
             if name not in self.labelled:
                 raise PointDataError(root, f"has no sequences/{name}/velodyne/X.bin with its labels/X.label")
+        self.marks = {part.rpartition("#")[2]: part for part in (options.origin.trained_on if options.origin else ())}
         if origin := options.origin:
             self._use(self.asked or list(map(FrameClass, origin.names, origin.codes)))
             unseen = [name for name in self.labelled if self._part(name) not in origin.trained_on]
@@ -235,7 +239,7 @@ class OwnFrames(Frames):
         if not (sweeps := {name: own for name, own in self.labelled.items() if name not in self.validation}):
             raise PointDataError(self.root, "--val-sequences leaves no labelled sequence to train on")
         survey = self._survey("training", sweeps, bar)
-        ids = sorted({code for item in survey for code in item["ids"].tolist()})
+        ids = _ids(survey)
         found = f"ids in the training sequences: {', '.join(map(str, ids[:40]))}{', ...' * (len(ids) > 40)}"
         classes = self.asked or [FrameClass(f"id {code}", (code,)) for code in ids if code not in self.ignored]
         if not 2 <= len(classes) <= MOST_CLASSES:
@@ -246,7 +250,13 @@ class OwnFrames(Frames):
         return self._train_on(survey)
 
     def prepare_test(self, bar: Bar) -> None:
-        self._count("test", self._survey("test", {name: self.labelled[name] for name in self.validation}, bar))
+        sweeps = {name: self.labelled[name] for name in self.validation}
+        if self.recipe.minutes and not self.options.origin:
+            stride = math.ceil(sum(map(len, sweeps.values())) / (SCORED_PER_MINUTE * self.recipe.minutes))
+            sweeps = {name: own[::stride] for name, own in sweeps.items()}
+        self.scored = len(self._count("test", survey := self._survey("test", sweeps, bar)))
+        ids = set() if self.asked or self.options.origin else set(_ids(survey)) - self.ignored
+        self.unlearnt = sorted(code for code in ids if self.table[code] < 0)
 
     def summary(self) -> list[str]:
         classes = "; ".join(f"{label} ({count:,})" for label, count in zip(self.classes, self.counts, strict=True))
@@ -262,9 +272,20 @@ class OwnFrames(Frames):
 
     def departures(self, split: str) -> list[str]:
         found = [f"There is no validation, as {_ALONE}."] * (not self.scorable)
-        if unlabelled := sum(len(self.all[name]) - len(sweeps) for name, sweeps in self.sweeps[split].items()):
+        if unlabelled := sum(len(self.all[name]) - len(self.labelled[name]) for name in self.sweeps[split]):
             purpose = "training" if split == "training" else "the score"
             found.append(f"Left out of {purpose} for lack of a label file: {unlabelled:,} of the frames.")
+        sweeps = self._sweeps(split)
+        if (distance := np.median(np.linalg.norm(read_frame(sweeps[0])[0][:, :3].astype(float), axis=1))) > FARTHEST:
+            found.append(
+                f"Positions must be in metres from the sensor, but those of {sweeps[0]} lie {distance:,.0f} away."
+            )
+        if split == "test" and len(sweeps) < (whole := sum(len(self.labelled[name]) for name in self.sweeps[split])):
+            found.append(
+                f"For lack of time, {len(sweeps):,} of {whole:,} frames are scored; `pv3d evaluate` scores all."
+            )
+        if split == "test" and self.unlearnt:
+            found.append(f"Not learnt or scored, as no training sequence has it: id {str(self.unlearnt[:40])[1:-1]}.")
         return found
 
     def _choose_validation(self) -> list[str]:
@@ -273,11 +294,16 @@ class OwnFrames(Frames):
         return [nearest] * (len(self.labelled) > 1)
 
     def _part(self, name: str) -> str:
-        """With a mark of its content, as unrelated sequences share names."""
-        return f"{name.encode(errors='replace').decode()}#{fingerprint(self.labelled[name][0])}"
+        """With a mark of its content, as unrelated sequences share names. A copy goes by the first name known."""
+        mark = fingerprint(self.labelled[name][0])
+        return self.marks.setdefault(mark, f"{name.encode(errors='replace').decode()}#{mark}")
 
 
 _ALONE = "only one sequence is labelled, and its frames are too alike to check each other"
+
+
+def _ids(survey: Prepared) -> list[int]:
+    return sorted({code for item in survey for code in item["ids"].tolist()})
 
 
 def _remission(points: np.ndarray, recipe: Recipe) -> np.ndarray:

@@ -15,7 +15,7 @@ from pv_data import PointDataError
 from pv_data.datasets.cache import Bar, Item, Prepared
 from pv_data.datasets.modelnet import ModelNetDownload, release_of
 from pv_data.datasets.shapes import POINTS, prepare_shapes
-from pv_data.datasets.shapes.folders import Files, class_names, find_classes
+from pv_data.datasets.shapes.folders import Files, class_names, find_classes, unread_folders
 from pv_data.files import SUFFIXES as LAS_SUFFIXES
 from pv_models.datasets.augmentation import augment
 from pv_models.datasets.base import Benchmark, Options, Scores
@@ -185,6 +185,7 @@ class ClassFolders(Shapes):
             raise PointDataError(self.root, f"the model has no class {unknown[0]!r}; it has {', '.join(self.names)}")
         shapes = prepare_shapes(self.root, split, files, bar)
         self.test = shapes.where(lambda shape: _part(shape) not in self.seen) or shapes
+        self.scored = len(self.test)
         self.scope, self.repeated = f"{self.split} shape" if self.split else "shape", len(shapes) - len(self.test)
 
     def summary(self) -> list[str]:
@@ -197,7 +198,9 @@ class ClassFolders(Shapes):
 
     def departures(self, split: str) -> list[str]:
         if split == "training":
-            return ["The shapes in val/ are not used, as there is test/."] * ({"val", "test"} <= self.files.keys())
+            unused = ["The shapes in val/ are not used, as there is test/."] * ({"val", "test"} <= self.files.keys())
+            skipped = ", ".join(unread_folders(self.root, self.files))
+            return unused + [f"Skipped, for lack of labelled shapes in a known format: {skipped}"] * bool(skipped)
         left_out = f"Left out of the score, as the model was trained on them: {self.repeated:,} of the shapes."
         return [left_out] * bool(self.repeated) + self._absent()
 

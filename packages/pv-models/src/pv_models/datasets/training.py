@@ -27,7 +27,7 @@ from pv_models.devices import CPU, Placement, is_out_of_memory, repeatable
 from pv_models.fitting import Loop
 from pv_models.layers.point_operator import PointOperator
 from pv_models.networks.base import Network
-from pv_models.recipes import Recipe
+from pv_models.recipes import LEAST_SHARE, Recipe
 
 SAVE_EVERY_S = 60
 SETTLING_BATCHES = 16  # after a short run, batch norm's statistics are measured anew on so many
@@ -60,7 +60,7 @@ class Batches(Dataset[list[Cloud]]):
 
 
 class Training(Loop):
-    """`save` is given the state and the latest loss, regularly and at the end."""
+    """`save` is given the state and the latest loss, regularly and at the end. The command began at `started`."""
 
     def __init__(
         self,
@@ -69,11 +69,12 @@ class Training(Loop):
         placement: Placement,
         save: Callable[[State, float], None],
         advance: Callable[[float], None],
+        started: float | None = None,
     ) -> None:
         super().__init__(self._progress, placement)
         self.models, self.batches, self.save, self.advance = nn.ModuleList(models), batches, save, advance
         self.recipe, self.benchmark = batches.recipe, batches.benchmark
-        self.seconds = 0.0
+        self.started, self.preparing, self.seconds = started or time.monotonic(), 0.0, 0.0
         # Each weight has its own moments, so one optimizer acts as one for each network, on the same schedule.
         self.optimizer = _optimizer(list(self.models.parameters()), self.recipe)
         weights = self.models.parameters() if self.recipe.ema else ()
@@ -158,7 +159,7 @@ class Training(Loop):
             mean.lerp_(weight.detach(), 1 - self.recipe.ema)
         now = time.monotonic()
         self.seconds += now - (self.clock or now)  # from the end of the first step, which may compile kernels
-        self.clock = now
+        self.preparing, self.clock = self.preparing or now - self.started, now
         super().on_train_batch_end(outputs, batch, index)
         if self.done >= 1 or self.seconds - self.saved >= SAVE_EVERY_S:
             self._check_weights()
@@ -173,9 +174,18 @@ class Training(Loop):
     def _progress(self, steps: int) -> float:
         recipe = self.recipe
         total = recipe.steps or recipe.epochs * self.batches.per_epoch
-        done = self.seconds / (60 * recipe.minutes) if recipe.minutes else steps / total
+        done = self.seconds / self._allowance(60 * recipe.minutes, steps) if recipe.minutes else steps / total
         self.advance(done - self.done)
         return done
+
+    def _allowance(self, budget: float, steps: int) -> float:
+        """The seconds for training. On a user's data the budget is the whole command's."""
+        if not self.benchmark.own:
+            return budget
+        scored = self.benchmark.scored * (self.benchmark.options.votes or self.recipe.votes) / self.batches.size
+        # A batch that only goes forward costs at most half a step; the rest is for saving and exiting.
+        reserve = 3 + (min(steps, SETTLING_BATCHES) + scored) / 2 * self.seconds / max(steps - 1, 1)
+        return max(budget - self.preparing - reserve, LEAST_SHARE * budget)
 
     @torch.no_grad()
     def _settle(self) -> None:

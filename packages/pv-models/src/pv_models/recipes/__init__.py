@@ -12,6 +12,7 @@ PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.to
 OWN = {path.stem: path for path in sorted(Path(__file__).parent.glob("own/*.toml"))}  # for users' data, by its kind
 SHAPES, FRAMES = ("modelnet40", "shapes"), ("semantickitti", "frames")
 SHORT_RUN = 1000  # steps
+LEAST_SHARE = 0.25  # of the minutes for a user's data goes to training, however long the files take to read
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
