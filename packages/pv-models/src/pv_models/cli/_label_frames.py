@@ -89,5 +89,7 @@ def _test_sweeps(sweeps: list[Path], source: Path, evaluation: Evaluation) -> li
     if not sweeps:
         raise PointDataError(source, "has none of the sequences 11 to 21 that a submission holds; write to a folder")
     if len(sweeps) != (whole := sum(semantickitti.SCANS[name] for name in semantickitti.TEST)):
-        evaluation.placement.notice(f"the archive has {len(sweeps):,} scans, but a submission needs all {whole:,}")
+        evaluation.placement.notice(
+            f"the archive has {len(sweeps):,} of the scans, but a submission needs all {whole:,}"
+        )
     return sweeps

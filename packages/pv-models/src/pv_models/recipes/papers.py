@@ -31,7 +31,10 @@ _PIDS = [
     "PIDS's score leaves out the points that it misses or is unsure of, so expect a lower one here.",
     "Batch norm's epsilon is 1e-5, not 1e-3.",
 ]
-_VOXELS = ["A batch is on one device; the authors spread it over eight."]
+_VOXELS = [
+    "A batch is on one device; the authors spread it over eight.",
+    "Labels follow the official map; the authors leave out the ids 13, 16, 60, 256 and 257.",
+]
 
 # How training and scoring here differ from the authors' code, whatever the recipe says.
 DIFFERENCES = {
@@ -51,5 +54,6 @@ DIFFERENCES = {
     "salsanext.semantickitti": [
         "The loss is over points, not pixels, with the class frequencies of the scans that are trained on.",
         "Half of the scans are mirrored; the authors mirror a quarter, shift some, and drop some of their points.",
+        "The learning rate falls after each epoch; the authors spread that over its steps.",
     ],
 }
