@@ -183,8 +183,8 @@ class Training(Loop):
         if not self.benchmark.own:
             return budget
         scored = self.benchmark.scored * (self.benchmark.options.votes or self.recipe.votes) / self.batches.size
-        # A batch that only goes forward costs at most half a step; the rest is for saving and exiting.
-        reserve = 3 + (min(steps, SETTLING_BATCHES) + scored) / 2 * self.seconds / max(steps - 1, 1)
+        # A batch that only goes forward costs up to a third of a step; the rest is for saving and exiting.
+        reserve = 3 + (min(steps, SETTLING_BATCHES) + scored) / 3 * self.seconds / max(steps - 1, 1)
         return max(budget - self.preparing - reserve, LEAST_SHARE * budget)
 
     @torch.no_grad()
