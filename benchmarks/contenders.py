@@ -7,7 +7,7 @@ from pv_models import create_model, optimize
 from pv_models.profiling import calibrating
 
 from .harness import once, pick
-from .inputs import calibrated_twins, published_batch, real_batch
+from .inputs import CLOUDS, calibrated_twins, published_batch, real_batch
 from .plain import PLAIN, channels_first, flat
 
 PUBLISHED = ["pvcnn.s3dis", "pvcnn.shapenet"]  # the models that every group measures, and holds to its targets
@@ -72,7 +72,9 @@ def has_twin(name):
 
 def _networks(name, width, resolution):
     if has_twin(name):
-        return calibrated_twins(name, width, resolution, standard_shape(name) if name not in PUBLISHED else ())
+        clouds, points = standard_shape(name)
+        shape = pick(clouds, CLOUDS), points  # statistics over two clouds would magnify rounding
+        return calibrated_twins(name, width, resolution, () if name in PUBLISHED else shape)
     torch.manual_seed(0)
     model = create_model(name, width=width, resolution=resolution).eval()
     with calibrating(model):

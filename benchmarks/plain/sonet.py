@@ -30,16 +30,17 @@ def means(pos, node):
 @reports("irregular")
 @torch.no_grad()
 def self_organise(pos):
-    """(B, 3, 64)."""
-    nodes = start().to(pos).repeat(len(pos), 1, 1)
-    grid = pos.new_tensor([divmod(node, SIDE) for node in range(SIDE**2)])
+    """(B, 3, 64). Float32 sums would now and then move a point to another node, and so lead to another map."""
+    wide = pos.double()
+    nodes = start().to(wide).repeat(len(pos), 1, 1)
+    grid = wide.new_tensor([divmod(node, SIDE) for node in range(SIDE**2)])
     apart = (grid[:, None] - grid).square().sum(2)
     for step in [0] * 20 + list(range(60)):
         rate, sigma = 0.5 / (1 + 2 * step / 60), 0.4 / (1 + 2 * step / 60)
-        mean, filled = means(pos, knn(nodes, pos, 1)[0][..., 0])
+        mean, filled = means(wide, knn(nodes.to(pos), pos, 1)[0][..., 0])
         weight = torch.exp(-apart / (2 * torch.pi * sigma**2)) * filled.mT
         nodes = nodes + rate * ((mean[..., None] - nodes[:, :, None]) * weight[:, None]).sum(2)
-    return nodes
+    return nodes.to(pos)
 
 
 class PlainSONet(Ordered):

@@ -6,11 +6,14 @@ import torch
 
 from pv_models import list_models
 from pv_models.profiling import KINDS, profile
+from pv_models.registry import FAMILIES
 
 from ..contenders import PUBLISHED, WIDTHS, describe, inference, sides
 from ..harness import Figure, Group, alternate, once, pick
 from .memory import peak
 
+# A quick run takes the first preset of each family.
+NAMES = pick(list_models(), [f"{name}.{next(iter(family.presets))}" for name, family in FAMILIES.items()])
 BREAKDOWN = {kind: Figure(f"{kind.capitalize()}, ms") for kind in KINDS}
 
 
@@ -41,7 +44,7 @@ def measure_model(name, width):
 
 
 class Models(Group):
-    cases = {f"{describe(name, WIDTHS[0])}, {side}": (name, side) for name in list_models() for side in measured(name)}
+    cases = {f"{describe(name, WIDTHS[0])}, {side}": (name, side) for name in NAMES for side in measured(name)}
     figures = {
         "latency": Figure("Latency, ms"),
         **BREAKDOWN,

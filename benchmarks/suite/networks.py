@@ -14,6 +14,7 @@ GOALS = {"pvcnn2": 3, "frustum-pvcnn": 3, "pointnet2": 2}  # times as fast as pl
 # How closely answers must agree, where not all within 1e-4.
 LOOSE = {
     "pvcnn2": (4e-4, 1.0),  # with random weights, either side ends up to 1.9e-4 from the float64 answer
+    "pointnet.modelnet40": (1e-3, 1.0),  # three times over, its norms magnify small differences between the clouds
     "pointcnn": (1e-4, 0.999),  # it ranks neighbours, and pykdtree orders two at the same distance its own way
     "salsanext": (1e-4, 0.999),  # rounding can move a point on a border into the next pixel, or turn a vote
     "dgcnn": (1e-2, 0.9),  # rounding decides between neighbours that are nearly as close in feature space
@@ -21,7 +22,8 @@ LOOSE = {
 
 
 def check(name, answers):
-    check_close("pv3d", answers["pv3d"], flat(answers["plain"]), *LOOSE.get(name.partition(".")[0], ()))
+    agreement = LOOSE.get(name) or LOOSE.get(name.partition(".")[0], ())
+    check_close("pv3d", answers["pv3d"], flat(answers["plain"]), *agreement)
 
 
 class Networks(Group):
