@@ -4,16 +4,17 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 
 import pandas as pd
 
+from .command import pv3d
 from .inputs import data_folder, sample_cars, task_of, unpack
 from .report.tables import fill, markdown
 
@@ -66,40 +67,31 @@ OVERFIT = {"unet3d.shapenet", "pointcnn.shapenet"}  # too slow on a CPU to learn
 FRAMES = "000000\n000142\n"  # those of the sample that are in KITTI's usual training list
 
 
-def pv3d(folder, *args):
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PV3D_CACHE": str(folder / "cache")}
-    command = [sys.executable, "-m", "pv_models", *map(str, args), "--device", "cpu", "--json"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
-
-
 def page_of(name):
     return {"s3dis": "shapenet", "modelnet40": "modelnet"}.get(task_of(name), task_of(name))
 
 
 def learn(name, folder):
     """A row of the table."""
-    page = page_of(name)
+    page, run = page_of(name), partial(pv3d, PV3D_CACHE=str(folder / "cache"))
     train = "-o", folder / "run", "--model", name, *RUNS[name].split(), *(f"--set={s}" for s in SETTINGS[page].split())
     if page == "modelnet":
         with tarfile.open(data_folder() / "modelnet/modelnet10_voxel_points.tar.xz") as archive:
             archive.extractall(folder / "data", filter="data")
-        report = pv3d(folder, "train", folder / "data", *train)
+        report = run("train", folder / "data", *train)
         score, scored = report["accuracy"], f"{report['shapes']} test shapes"
     elif page == "semantickitti":
         data = unpack(data_folder(), page, folder / "data")
         for other in data.glob("dataset/sequences/0[1-9]"):
             shutil.rmtree(other)
-        report = pv3d(folder, "train", data, *train, "--no-evaluate")
-        fit = pv3d(folder, "evaluate", folder / "run", data, "--val-sequences", "00")
+        report = run("train", data, *train, "--no-evaluate")
+        fit = run("evaluate", folder / "run", data, "--val-sequences", "00")
         score, scored = fit["accuracy"], "its training scan"
     elif page == "kitti":
         data, frames = unpack(data_folder(), "kitti_object", folder / "data"), folder / "train.txt"
         frames.write_text(FRAMES)
-        report = pv3d(folder, "train", data, *train, "--train-list", frames, "--no-evaluate")
-        fit = pv3d(folder, "evaluate", folder / "run", data, "--val-list", frames, "--runs", 1)["fit"]["all"]
+        report = run("train", data, *train, "--train-list", frames, "--no-evaluate")
+        fit = run("evaluate", folder / "run", data, "--val-list", frames, "--runs", 1)["fit"]["all"]
         score, scored = fit["iou_3d"], f"its {fit['objects']} training objects"
     else:
         data = sample_cars(data_folder(), folder / "data")
@@ -107,7 +99,7 @@ def learn(name, folder):
             few = json.loads((data / "train_test_split/shuffled_train_file_list.json").read_text())[:FEW]
             for split, names in {"train": few[1:], "val": few[:1], "test": few}.items():
                 (data / f"train_test_split/shuffled_{split}_file_list.json").write_text(json.dumps(names))
-        report = pv3d(folder, "train", data, *train)
+        report = run("train", data, *train)
         score = report["instance_miou"]
         scored = f"its {FEW} training cars" if name in OVERFIT else f"{report['shapes']} test cars"
     return {"options": RUNS[name], "seconds": round(report["training_seconds"]), "scored": scored, "score": score}

@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pv_models import load_model
 from pv_models.devices import Placement, placed
-from pv_models.networks.pvcnn import PVCNN
+from pv_models.networks.base import Network
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
 
@@ -149,7 +149,7 @@ def test_training_on_the_cpu_leaves_a_broken_gpu_alone(train, monkeypatch):
 
 
 def test_training_with_nowhere_to_go_keeps_its_model(train, monkeypatch, tmp_path):
-    forward = PVCNN.forward
+    forward = Network.forward
 
     def exhausted(model, *args):
         logits = forward(model, *args)
@@ -157,8 +157,8 @@ def test_training_with_nowhere_to_go_keeps_its_model(train, monkeypatch, tmp_pat
             raise MemoryError
         return logits
 
-    report = train(lambda: monkeypatch.setattr(PVCNN, "forward", exhausted))
-    assert (report["steps"], load_model(tmp_path).head[0].norm.num_batches_tracked) == (1, 1)
+    report = train(lambda: monkeypatch.setattr(Network, "forward", exhausted))
+    assert (report["steps"], load_model(tmp_path).stem.norm.num_batches_tracked) == (1, 1)
     assert "training ends after step 1" in report["notices"][-1]
 
 

@@ -80,7 +80,7 @@ def test_training_halves_its_batch(train, trained):
 
 
 def test_failed_steps_leave_no_trace(train, trained):
-    done = train(free=0.2 * trained["cuda"].peak)  # enough for some layers to take their statistics
+    done = train(free=0.1 * trained["cuda"].peak)  # enough for some layers to take their statistics
     assert (done.report["device"], len(done.report["notices"])) == ("cpu", 3)
     torch.testing.assert_close(done.state, trained["cpu"].state, rtol=0, atol=0)
 

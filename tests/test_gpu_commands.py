@@ -28,7 +28,7 @@ def test_the_gpu_learns(run):
     assert report["validation"]["miou"] > 70
 
 
-@pytest.mark.parametrize("model", ["pvcnn.scan", "pvcnn.shapenet"])
+@pytest.mark.parametrize("model", ["kpconv.scan", "pvcnn.scan", "pvcnn.shapenet"])
 def test_steps_repeat_exactly(pv3d, tile, tmp_path, model):
     for name in "ab":
         pv3d("train", tile, "-o", tmp_path / name, "--model", model, "--steps", 4, "--width", 0.25, "--device", "cuda")

@@ -34,7 +34,7 @@ def test_a_name_on_generated_input(pv3d, tmp_path, name):
 
 def test_a_run_on_a_file(pv3d, run, tile):
     out = pv3d("profile", run, tile, *SMALL).out
-    assert all(text in out for text in ("convs.0.voxel.0", "total", "in 2 blocks, cut from the data", "Latency"))
+    assert all(text in out for text in ("encoder.1.0.conv", "total", "in 2 blocks, cut from the data", "Latency"))
 
 
 def test_blocks_come_from_the_data(pv3d, colour_model, write_las):

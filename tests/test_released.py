@@ -35,7 +35,7 @@ def test_a_tile_is_prepared_in_the_same_way(folder):
 
 
 @pytest.mark.parametrize("folder", VERSIONS)
-@pytest.mark.parametrize("name", ["scan", "shapenet"])
+@pytest.mark.parametrize("name", ["scan", "shapenet", "kpconv", "pids", "spvcnn"])
 def test_models_give_the_same_logits(folder, name):
     np.testing.assert_allclose(logits(folder / f"{name}.safetensors"), np.load(folder / f"{name}.npy"), atol=1e-4)
 

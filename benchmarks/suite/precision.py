@@ -1,8 +1,6 @@
 """bfloat16 inference: its speed, and what it costs a trained model."""
 
 import os
-import subprocess
-import sys
 from contextlib import closing
 from functools import partial
 
@@ -14,6 +12,7 @@ from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs, score
 from pv_ops.conv._tile import PAIRS
 
+from ..command import pv3d
 from ..contenders import PUBLISHED, WIDTHS, describe, sides
 from ..harness import Figure, Group, Target, alternate, check_close, pick
 from ..inputs import data_folder
@@ -33,8 +32,7 @@ def trained_model():
         return load_model(path)
     data = data_folder() / pick("lidarhd/train", "lidarhd/train/city_77055_627755.laz")
     classes = [f"--class={label}" for label in ("ground=2", "vegetation=5,3,4", "building=6")]
-    command = [sys.executable, "-m", "pv_models", "train", data, "-o", "run", f"--steps={pick(500, 5)}", *classes]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    pv3d("train", data, "-o", "run", "--model=pvcnn", f"--steps={pick(500, 5)}", *classes, threads=2)
     return load_model("run")
 
 

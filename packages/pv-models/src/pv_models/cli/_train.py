@@ -36,7 +36,7 @@ DEFAULT_MINUTES = 10.0
 
 @dataclass(frozen=True)
 class Options:
-    model: str = "pvcnn.scan"
+    model: str = "kpconv.scan"  # by the rule and the figures of docs/scans.md
     minutes: float | None = None
     steps: int | None = None
     seed: int = 0
