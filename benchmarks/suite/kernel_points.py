@@ -52,7 +52,7 @@ class KernelPoints(Group):
         }
         if work == "training":
             (logits, norm), (wanted, wanted_norm) = (first_step(side.train(), *args) for side in networks.values())
-            check_close("pv3d", logits, wanted)
+            check_close("pv3d", logits, wanted, 5e-4)  # plain's statistics of so many rows lose 1.4e-4; ours 1e-6
             check_close("the norm of pv3d's gradient", norm, wanted_norm, 1e-3)
             row |= alternate({side: partial(training_step, net, *args) for side, net in networks.items()}, warm=True)
         else:
