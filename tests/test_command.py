@@ -17,6 +17,16 @@ def test_help_has_an_example_and_imports_nothing_heavy(command):
     assert not imported & {"torch", "numpy", "laspy", "lightning", "pandas"}
 
 
+def test_loading_a_model_for_scans_does_not_import_the_compiler():
+    code = """
+import sys, torch, pv_models
+with torch.device("meta"):
+    print(len([pv_models.create_model(name) for name in pv_models.list_models() if name.endswith(".scan")]))
+print({"sympy", "torch._dynamo"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["5", "set()"]
+
+
 def test_info(pv3d, write_las):
     path = write_las(np.array([[1.5, 2, 3], [4, -5, 6], [4, 5, 6]]), classification=[2, 65, 2])
     report = pv3d("info", path, "--json").report

@@ -19,6 +19,11 @@ def cast_like(feat: Tensor, weight: Tensor) -> Tensor:
     return feat.to(weight.dtype)
 
 
+def draw_normal(weight: Tensor, variance: float) -> Tensor:
+    """In place. Loading builds networks on the meta device, where torch would import its compiler for this."""
+    return weight if weight.is_meta else nn.init.normal_(weight, std=variance**0.5)
+
+
 class RowNorm(nn.BatchNorm1d):
     """Batch norm with its activation, over rows that may each stand for many. One row is enough to train on."""
 

@@ -32,6 +32,8 @@ def kernel_points(size: int) -> Tensor:
     if size not in SOLIDS:
         raise ValueError(f"a kernel has {', '.join(map(str, SOLIDS))} points, not {size}")
     points = torch.tensor([(0.0, 0.0, 0.0), *([SHELL * x / math.hypot(*at) for x in at] for at in SOLIDS[size])])
+    if points.is_meta:  # as in `draw_normal`
+        return points
     (x, y, z), angle = (points + JITTER * torch.randn(size, 3)).unbind(1), 2 * math.pi * torch.rand(())
     return torch.stack([x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos(), z], 1)
 

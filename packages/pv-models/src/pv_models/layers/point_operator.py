@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 import pv_ops
-from pv_models.layers.dense import Dense, cast_like
+from pv_models.layers.dense import Dense, cast_like, draw_normal
 from pv_models.layers.geometry import Geometry
 from pv_models.layers.kpconv import KernelLayer
 
@@ -16,8 +16,9 @@ class Depthwise(KernelLayer):
         super().__init__((kernel, channels), radius, neighbours, 0.0)
         if order not in (1, 2):
             raise ValueError(f"order must be 1 or 2, not {order}")
-        nn.init.normal_(self.weight, std=kernel**-0.5)
-        layers = torch.cat([torch.randn(2, kernel, kernel) * kernel**-0.5, torch.zeros(2, 1, kernel)], 1)
+        draw_normal(self.weight, 1 / kernel)
+        layers = torch.zeros(2, kernel + 1, kernel)
+        layers[:, :-1] = draw_normal(torch.empty(2, kernel, kernel), 1 / kernel)
         self.gate = nn.Parameter(layers) if order == 2 else None
 
     def forward(self, feat: Tensor, geometry: Geometry, target: Geometry | None = None) -> Tensor:
@@ -79,5 +80,5 @@ class PointOperator(nn.Module):
 
 def _linear(in_channels: int, out_channels: int, slope: float) -> Dense:
     layer = Dense(in_channels, out_channels, bias=False, slope=slope)
-    nn.init.normal_(layer.weight, std=out_channels**-0.5)
+    draw_normal(layer.weight, 1 / out_channels)
     return layer

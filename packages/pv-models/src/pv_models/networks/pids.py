@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pv_models.layers import Geometry
+from pv_models.layers.dense import draw_normal
 from pv_models.layers.neighbours import take
 from pv_models.layers.point_operator import PointOperator
 from pv_models.networks.kpconv import BLOCKS, SHAPES, SWEEPS
@@ -157,7 +158,7 @@ class PIDS(Pyramidal[PIDSConfig]):
             channels = stage.width
         self.add_head(channels, c.head)
         for layer, variance in (self.stem, 1 / (STEM_KERNEL * c.stem)), (self.head, 1 / c.head), (self.logits, 1e-4):
-            nn.init.normal_(layer.weight, std=variance**0.5)
+            draw_normal(layer.weight, variance)
         for layer in self.head, self.logits:
             nn.init.zeros_(layer.bias)
 
