@@ -37,7 +37,7 @@ def in_use():
             stack.enter_context(emulated())
             stack.enter_context(patch("pv_models.graphs.LEAST_POINTS", 1))  # padding would take most of the time
             # With AVX-512 BF16, oneDNN's bfloat16 convolution gives a wrong weight gradient on a grid of 2^3.
-            stack.enter_context(patch.object(torch.backends.mkldnn, "enabled", False))
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         yield
 
 
