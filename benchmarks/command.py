@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+THREE_CLASSES = "--class=ground=2", "--class=vegetation=5,3,4", "--class=building=6"
+
 
 def pv3d(*args, threads=1, **environment):
     """Its report."""

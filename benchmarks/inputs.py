@@ -163,9 +163,13 @@ def _generated_sweep(seed):
     return np.stack(columns, 2).reshape(-1, 4)
 
 
+def _sweeps_in_turn(data, clouds):
+    return islice(cycle(_sweeps(data)), clouds) if data else map(_generated_sweep, range(clouds))
+
+
 def real_sweeps(data, clouds, points):
     """pos, in metres from the sensor, and remission: of each of SemanticKITTI's scans, the points nearest to it."""
-    sweeps = islice(cycle(_sweeps(data)), clouds) if data else map(_generated_sweep, range(clouds))
+    sweeps = _sweeps_in_turn(data, clouds)
     kept = [rows[np.sort(np.linalg.norm(rows[:, :3], axis=1).argsort(kind="stable")[:points])] for rows in sweeps]
     table = torch.from_numpy(np.concatenate([np.resize(rows, (points, 4)) for rows in kept])).float()
     return table[:, :3].contiguous(), table[:, 3:].contiguous()
@@ -173,7 +177,7 @@ def real_sweeps(data, clouds, points):
 
 def real_spheres(data, clouds):
     """pos, remission and batch of what PIDS trains on: the points within 4 m of a random one, of each scan in turn."""
-    sweeps = islice(cycle(_sweeps(data)), clouds) if data else map(_generated_sweep, range(clouds))
+    sweeps = _sweeps_in_turn(data, clouds)
     random = np.random.default_rng(0)
     spheres = [rows[np.linalg.norm((rows - random.choice(rows))[:, :3], axis=1) < 4] for rows in sweeps]
     table = torch.from_numpy(np.concatenate(spheres)).float()

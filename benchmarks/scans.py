@@ -10,21 +10,20 @@ from tempfile import TemporaryDirectory
 
 from pv_models import list_models, load_model
 
-from .command import pv3d
+from .command import THREE_CLASSES, pv3d
 from .inputs import data_folder
 from .report.tables import fill, markdown
 
 ROOT = Path(__file__).parents[1]
 PAGE, RUNS = ROOT / "docs/scans.md", ROOT / ".scans"
 PRESETS = [name for name in list_models() if name.endswith(".scan")]
-CLASSES = "--class=ground=2", "--class=vegetation=5,3,4", "--class=building=6"
 MINUTES, THREADS, ROUNDS, LEAST_SPEED = 10, 2, 3, 400_000
 
 
 def train(name):
     """On one thread. A finished run is kept."""
     if not (RUNS / name / "report.json").exists():
-        command = "train", data_folder() / "lidarhd/train", "--model", name, *CLASSES
+        command = "train", data_folder() / "lidarhd/train", "--model", name, *THREE_CLASSES
         with TemporaryDirectory() as folder:  # so that compiling the kernels takes none of the budget
             pv3d(*command, "-o", Path(folder, "run"), "--steps", 1)
         pv3d(*command, "-o", RUNS / name, "--minutes", MINUTES)

@@ -7,11 +7,12 @@ import torch
 from pv_models import create_model
 from pv_models.profiling import calibrating
 
-from ..contenders import first_step, inference, training_step
+from ..contenders import inference, training_step
 from ..harness import Figure, Group, Target, alternate, check_close, fresh, pick
 from ..inputs import data_folder, real_batch, real_spheres
 from ..plain.kernel_points import PlainPyramidal
 from .memory import ALLOCATOR, first_call
+from .training import check_first_step
 
 PIDS, KPCONV = ("pids.semantickitti", pick(1.25, 0.25)), ("kpconv.semantickitti", pick(1.0, 0.125))
 SCAN, SPHERES = "a whole scan", "ten spheres"
@@ -51,9 +52,8 @@ class KernelPoints(Group):
             for side, network in networks.items()
         }
         if work == "training":
-            (logits, norm), (wanted, wanted_norm) = (first_step(side.train(), *args) for side in networks.values())
-            check_close("pv3d", logits, wanted, 5e-4)  # plain's statistics of so many rows lose 1.4e-4; ours 1e-6
-            check_close("the norm of pv3d's gradient", norm, wanted_norm, 1e-3)
+            # Plain's statistics of so many rows lose 1.4e-4 of the logits; ours 1e-6.
+            check_first_step({side: (network, args) for side, network in networks.items()}, 5e-4, 1e-3)
             row |= alternate({side: partial(training_step, net, *args) for side, net in networks.items()}, warm=True)
         else:
             runs = {side: partial(inference(side, network), *args) for side, network in networks.items()}

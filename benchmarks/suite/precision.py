@@ -12,7 +12,7 @@ from pv_models.labelling import label_scan
 from pv_models.metrics import count_pairs, score
 from pv_ops.conv._tile import PAIRS
 
-from ..command import pv3d
+from ..command import THREE_CLASSES, pv3d
 from ..contenders import PUBLISHED, WIDTHS, describe, sides
 from ..harness import Figure, Group, Target, alternate, check_close, pick
 from ..inputs import data_folder
@@ -31,8 +31,7 @@ def trained_model():
     if path := os.environ.get("PV3D_MODEL"):
         return load_model(path)
     data = data_folder() / pick("lidarhd/train", "lidarhd/train/city_77055_627755.laz")
-    classes = [f"--class={label}" for label in ("ground=2", "vegetation=5,3,4", "building=6")]
-    pv3d("train", data, "-o", "run", "--model=pvcnn", f"--steps={pick(500, 5)}", *classes, threads=2)
+    pv3d("train", data, "-o", "run", "--model=pvcnn", f"--steps={pick(500, 5)}", *THREE_CLASSES, threads=2)
     return load_model("run")
 
 

@@ -8,13 +8,13 @@ from ..harness import Figure, Group, Target, alternate, check_close, pick
 TOLERANCE = pick(1e-4, 1e-3)  # statistics over just two clouds magnify rounding
 
 
-def check_first_step(contenders):
+def check_first_step(contenders, for_logits=TOLERANCE, for_gradient=10 * TOLERANCE):
     """Logits agree, and so does the size of the gradient."""
     logits, norms = {}, {}
     for side, (network, args) in contenders.items():
         logits[side], norms[side] = first_step(network.train(), *args)
-    check_close("pv3d", logits["pv3d"], logits["plain"], TOLERANCE)
-    check_close("the norm of pv3d's gradient", norms["pv3d"], norms["plain"], 10 * TOLERANCE)
+    check_close("pv3d", logits["pv3d"], logits["plain"], for_logits)
+    check_close("the norm of pv3d's gradient", norms["pv3d"], norms["plain"], for_gradient)
 
 
 class Training(Group):

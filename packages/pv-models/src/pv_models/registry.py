@@ -86,12 +86,11 @@ def create_model(name: str, *, width: float = 1.0, resolution: float = 1.0, **ch
         raise ValueError(f"there is no model named {name!r}; try {', '.join(get_close_matches(name, names) or names)}")
     if not (0 < width < math.inf and 0 < resolution < math.inf):
         raise ValueError(f"width and resolution must be positive, not {width} and {resolution}")
-    family, preset = name.split(".")
-    network, presets = FAMILIES[family]
-    known = [field.name for field in fields(presets[preset])]
+    network, preset = FAMILIES[name.partition(".")[0]].network, preset_of(name)
+    known = [field.name for field in fields(preset)]
     if unknown := changes.keys() - set(known):
         raise TypeError(f"{name} has no setting {min(unknown)!r}; it has width, resolution, {', '.join(known)}")
-    return network(replace(presets[preset], **changes).scaled(width, resolution))
+    return network(replace(preset, **changes).scaled(width, resolution))
 
 
 def family_of(model: Network) -> str:
