@@ -71,7 +71,7 @@ def test_a_stopped_run_fails_and_leaves_nothing(tile, tmp_path, stop):
 import signal
 from pv_models import cli, fitting
 signal.signal(signal.SIGINT, signal.default_int_handler)
-fitting._Segmenter.on_train_batch_start = lambda *_: signal.raise_signal({stop})
+fitting.Segmenting.on_train_batch_start = lambda *_: signal.raise_signal({stop})
 cli.main()
 """
     done = subprocess.run([sys.executable, "-c", code, "train", tile, "-o", tmp_path / "run"], capture_output=True)

@@ -11,10 +11,10 @@ from benchmarks.harness import check_close
 from benchmarks.plain import unsettle
 from benchmarks.plain.kernel_points import PlainPyramidal
 from pv_models import create_model, optimize
+from pv_models.descriptions import read_description
 from pv_models.layers import Geometry
 from pv_models.layers.kpconv import KPConv, kernel_points
 from pv_models.layers.point_operator import PointOperator
-from pv_models.networks.pids import read_description
 from pv_models.profiling import profile
 from pv_models.profiling.published import published_counts
 from pv_ops.profiling import observing
@@ -62,7 +62,7 @@ def test_kpconv_has_the_published_parameters(name, trainable):
 def test_both_counts_of_multiply_adds_by_hand(tmp_path):
     stage = {"kernel": 5, "expansion": 2, "depth": 1, "width": 8, "order": 2}
     (path := tmp_path / "net.json").write_text(json.dumps({"stem": 4, "stages": [stage], "head": 10, "cell": 1}))
-    model = create_model("pids.modelnet40", **read_description(path))
+    model = create_model("pids.modelnet40", **read_description(path).settings)
     pos = torch.tensor([[0.5, 0, 0], [1.5, 0, 0], [9.5, 0, 0]])  # five pairs of neighbours
     linear = 3 * (4 * 8 + 2 * 5 * 5 + 8 * 8) + 8 * 10 + 10 * 40
     assert published_counts(model, pos).multiply_adds == linear
@@ -125,7 +125,7 @@ def test_a_description_rebuilds_a_preset(tmp_path):
     text = json.dumps({key: asdict(config)[key] for key in ("stem", "stages", "decoder")})
     (path := tmp_path / "net.json").write_text(text, "utf-8-sig")
     wanted = create_model("pids.semantickitti_second", width=1.25).config
-    assert create_model("pids.semantickitti", width=1.25, **read_description(path)).config == wanted
+    assert create_model("pids.semantickitti", width=1.25, **read_description(path).settings).config == wanted
     assert create_model("pids.semantickitti", width=1.25, **json.loads(text)).config == wanted
 
 
@@ -135,9 +135,12 @@ STAGE = '{"kernel": 7, "expansion": 1, "depth": 1, "width": 8'
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "net.json: is not a PIDS description"),
+        ("", "net.json: is not the description"),
         ("[]", "Expected `object`"),
-        ("{}", "no stages"),
+        ("{}", "sets nothing"),
+        ('{"family": ["pids"]}', "its family is"),
+        ('{"family": "pvcnn", "stages": []}', "the key 'stages'"),
+        ('{"num_classes": 2}', "the key 'num_classes'"),
         ('{"stages": [], "stems": 8}', "the key 'stems'"),
         (f'{{"stages": [{STAGE}, "gate": 1}}]}}', "the key 'gate'"),
         ('{"stages": [{"kernel": 7}]}', "missing required field"),
@@ -151,4 +154,4 @@ STAGE = '{"kernel": 7, "expansion": 1, "depth": 1, "width": 8'
 def test_a_wrong_description_is_refused(text, cause, tmp_path):
     (path := tmp_path / "net.json").write_text(text)
     with pytest.raises(ValueError, match=cause):
-        create_model("pids.semantickitti", **read_description(path))
+        create_model("pids.semantickitti", **read_description(path).settings)

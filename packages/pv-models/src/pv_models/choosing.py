@@ -1,11 +1,9 @@
 """Choose a network for some data, from what a user calls it."""
 
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
-from pv_data.files import naming
-from pv_models.networks import pids
+from pv_models.descriptions import read_description
 from pv_models.networks.config import Labels
 from pv_models.registry import FAMILIES, list_models, preset_of
 
@@ -21,9 +19,9 @@ def made_for(model: str) -> str:
 def choose_model(name: str, preset: str, labels: Labels, title: str) -> str:
     """The "family.preset" that name means on the data called title.
 
-    A family means this preset, or else its first that gives these labels. A description's file means PIDS.
+    A family means this preset, or else its first that gives these labels. So does a description's file.
     """
-    name = "pids" if _is_description(name) else name
+    name = read_description(name).family if _is_description(name) else name
     if name in FAMILIES:
         presets = [f"{name}.{own}" for own in FAMILIES[name].presets]
         name = min(presets, key=lambda own: (preset_of(own).labels != labels, own != f"{name}.{preset}"))
@@ -39,9 +37,8 @@ def choose_model(name: str, preset: str, labels: Labels, title: str) -> str:
 
 
 def described(name: str) -> dict[str, Any]:
-    """The arguments of `create_model` in the file, if name is that of a PIDS description."""
-    with naming(path := Path(name)):
-        return {"width": 1.0} | pids.read_description(path) if _is_description(name) else {}
+    """The arguments of `create_model` in the file, if name is that of a description."""
+    return {"width": 1.0} | read_description(name).settings if _is_description(name) else {}
 
 
 def may_classify(name: str) -> bool:

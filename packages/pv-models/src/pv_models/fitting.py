@@ -77,18 +77,23 @@ class Loop(LightningModule):
         self.trainer.should_stop = self.done >= 1
 
 
-class _Segmenter(Loop):
-    """Training on blocks of users' scans."""
+class Segmenting(Loop):
+    """Training on blocks of users' scans. `labels` gives each code's class, and `points` counts those of each class."""
 
     weights: Tensor
 
     def __init__(
-        self, model: nn.Module, data: TrainingSet, progress: Callable[[int], float], placement: Placement
+        self,
+        model: nn.Module,
+        labels: np.ndarray,
+        points: np.ndarray,
+        progress: Callable[[int], float],
+        placement: Placement,
     ) -> None:
         super().__init__(progress, placement)
-        self.model, self.labels = model, data.labels
+        self.model, self.labels = model, labels
         # Blocks are centred on each class equally often, but small objects still fill little of them.
-        self.register_buffer("weights", torch.from_numpy(data.class_points().clip(1) ** -0.25).float())
+        self.register_buffer("weights", torch.from_numpy(points.clip(1) ** -0.25).float())
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.model.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
@@ -99,7 +104,10 @@ class _Segmenter(Loop):
     def training_step(self, _: list[Block]) -> Tensor:
         device = self.placement.device
         labels = torch.from_numpy(self.labels[np.concatenate([block.codes for block in self.clouds])]).to(device)
-        return F.cross_entropy(self.model(*collate(self.clouds, device)), labels, self.weights, ignore_index=-1)
+        return F.cross_entropy(self.logits(self.clouds), labels, self.weights, ignore_index=-1)
+
+    def logits(self, blocks: Sequence[Block]) -> Tensor:
+        return self.model(*collate(blocks, self.placement.device))
 
     def optimizer_step(self, epoch: int, index: int, optimizer: Any, closure: Any = None) -> None:
         """Take the step, which runs `training_step` and backward, on as many of the blocks as fit."""
@@ -138,7 +146,7 @@ def fit(
         while True:
             yield list(islice(samples, min(BLOCKS, placement.limit)))
 
-    loop = _Segmenter(model, data, progress, placement)
+    loop = Segmenting(model, data.labels, data.class_points(), progress, placement)
     try:
         loop.run(batches())
     except MemoryError:

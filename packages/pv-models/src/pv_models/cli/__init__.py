@@ -9,17 +9,40 @@ import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from enum import StrEnum
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from pv_models.cli.options import (
+    Batch,
+    BlockSide,
+    Classes,
+    Data,
+    Detections,
+    Device,
+    Fields,
+    Ignore,
+    Json,
+    Kind,
+    Model,
+    Points,
+    Precision,
+    Results,
+    Runs,
+    Seed,
+    TestArea,
+    TrainList,
+    Units,
+    ValList,
+    ValSequences,
+    Votes,
+    check_device,
+)
+from pv_models.cli.routing import given, kind_of, on_device, trained_on
 from pv_models.cli.screen import Screen
-
-if TYPE_CHECKING:
-    from pv_models.datasets.base import Benchmark
-    from pv_models.devices import Placement
 
 app = typer.Typer(
     help="Label lidar point clouds with a neural network, on an ordinary CPU or a GPU. Start with: pv3d demo",
@@ -31,114 +54,12 @@ app = typer.Typer(
 )
 
 
-class Unit(StrEnum):
-    m = "m"
-    ft = "ft"
-    us_ft = "us-ft"
-
-
-class Dataset(StrEnum):
-    semantickitti = "semantickitti"
-    frames = "frames"
-    shapes = "shapes"
-
-
-class Precision(StrEnum):
-    float32 = "float32"
-    bfloat16 = "bfloat16"
-
-
-def _check_device(name: str) -> str:
-    if not re.fullmatch("auto|cpu|cuda(:[0-9]+)?", name):
-        raise ValueError(f"--device must be auto, cpu, cuda or cuda:N, not {name!r}")
-    return name
-
-
-def _placed(device: str, screen: Screen) -> AbstractContextManager["Placement"]:
-    from pv_models.devices import placed
-
-    return placed(device, screen.notice)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _recognise(
-    data: list[Path],
-    dataset: Dataset | None,
-    choices: Iterable[str],
-    for_files: Iterable[str],
-    for_benchmarks: Iterable[str],
-    *,
-    likely: str | None,
-    classifying: bool = False,
-) -> tuple[type["Benchmark"], Path] | None:
-    """The kind of data, unless it is LAS files. Options that would do nothing on it are refused."""
-    from pv_models.datasets import KINDS, recognise
-
-    found = recognise(data, dataset or likely, classifying=classifying)
-    if dataset and not (found and found[0].name == dataset):
-        raise ValueError(f"{data[0]}: does not have the layout of {KINDS[dataset].title}")
-    idle = [n for n in (*for_files, *choices) if n not in found[0].takes] if found else [*choices, *for_benchmarks]
-    if idle:
-        flag = idle[0].replace("classes", "class").replace("_", "-")
-        raise ValueError(f"--{flag} does not apply to {found[0].title if found else 'LAS files'}")
-    return found
-
-
-def _trained_on(model: Path) -> str | None:
-    """The kind of data, unless it was LAS files."""
-    from pv_models.checkpoint import load_model
-
-    origin = load_model(model).origin
-    return origin.recipe.dataset if origin else None
-
-
-Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or model file from `pv3d train`.")]
-Data = Annotated[
-    list[Path],
-    Argument(metavar="DATA...", help="Labelled LAS or LAZ files or folders; or class folders, frames or a benchmark."),
-]
-Kind = Annotated[Dataset | None, Option(help="What DATA is. Default: told from its layout.")]
-Classes = Annotated[
-    list[str] | None,
-    Option("--class", metavar="NAME=CODE,...", help="A class and its codes. Repeat it for each class."),
-]
-Units = Annotated[Unit | None, Option(help="Unit of the coordinates. Default: what each file states, else m.")]
-Device = Annotated[
-    str, Option(metavar="NAME", callback=_check_device, help="cpu, cuda or cuda:N; auto takes a GPU if one works.")
-]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Seed = Annotated[
-    int | None, Option(min=0, max=2**32 - 1, help="Seed of all that is random. Default: the recipe's, else 0.")
-]
-Batch = Annotated[int | None, Option(min=1, max=4096, help="Benchmarks: clouds at a time. Default: the recipe's.")]
-Points = Annotated[int | None, Option(min=1, max=10**6, help="Benchmarks: points in a cloud. Default: the recipe's.")]
-TestArea = Annotated[
-    int | None,
-    Option(min=1, max=6, help="S3DIS: the area to score, and not to train on. Default: the model's, else 5."),
-]
-TrainList = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the frames to train on, one id in each line.")]
-ValList = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the frames to score.")]
-Detections = Annotated[Path | None, Option(metavar="FILE", help="KITTI: the 2D detections to start from.")]
-Results = Annotated[Path | None, Option(metavar="FOLDER", help="KITTI: a new folder for the result files.")]
-ValSequences = Annotated[
-    list[str] | None, Option(metavar="NAME,...", help="Frames: the sequences to score, and not to train on.")
-]
-Votes = Annotated[
-    int | None,
-    Option(min=1, max=100, help="Votes on each shape or point. Default: the recipe's."),
-]
-Runs = Annotated[int | None, Option(min=1, max=1000, help="KITTI: evaluations to average.")]
-
-
 @app.command()
 def train(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", metavar="RUN", help="A new folder for the model and its report.")],
     model: Annotated[
-        str | None, Option(metavar="NAME", help="A family, family.preset or PIDS's FILE.json. Default: by the data.")
+        str | None, Option(metavar="NAME", help="A family, family.preset or FILE.json. Default: by the data.")
     ] = None,
     minutes: Annotated[
         float | None,
@@ -148,13 +69,9 @@ def train(
     seed: Seed = None,
     width: Annotated[float | None, Option(min=0.1, max=16, help="Multiplies the network's channels.")] = None,
     classes: Classes = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="CODE,...", help="Without --class: codes that are no class.")
-    ] = None,
-    fields: Annotated[
-        str | None, Option(help="Inputs: any of returns,intensity,colour, or none. Default: from the data.")
-    ] = None,
-    block: Annotated[float | None, Option(help="Side of a block in metres. Default: from the data.")] = None,
+    ignore: Ignore = None,
+    fields: Fields = None,
+    block: BlockSide = None,
     units: Units = None,
     recipe: Annotated[
         Path | None, Option(metavar="FILE", help="Benchmarks: your own recipe; `pv3d recipe` prints one to change.")
@@ -202,21 +119,21 @@ def train(
       pv3d train shapenet/ -o run --model pvcnn --width 0.25 --mutual
     """
     started, screen = time.monotonic(), Screen(json)
-    shared = _given(model=model, minutes=minutes, steps=steps, seed=seed, width=width)
-    for_files = _given(classes=classes, ignore=ignore, fields=fields, block=block, units=units)
-    changes = _given(resolution=resolution, mutual=mutual, epochs=epochs, batch=batch, points=points)
-    lists = _given(train_list=train_list, val_list=val_list, detections=detections, results=results)
-    choices = lists | _given(test_area=test_area, val_sequences=val_sequences, votes=votes, runs=runs)
-    others = _given(recipe=recipe, set=settings, no_evaluate=no_evaluate or None)
+    shared = given(model=model, minutes=minutes, steps=steps, seed=seed, width=width)
+    for_files = given(classes=classes, ignore=ignore, fields=fields, block=block, units=units)
+    changes = given(resolution=resolution, mutual=mutual, epochs=epochs, batch=batch, points=points)
+    lists = given(train_list=train_list, val_list=val_list, detections=detections, results=results)
+    choices = lists | given(test_area=test_area, val_sequences=val_sequences, votes=votes, runs=runs)
+    others = given(recipe=recipe, set=settings, no_evaluate=no_evaluate or None)
     if results and no_evaluate:
         raise ValueError("--results are written by the evaluation; leave out --no-evaluate")
-    with _placed(device, screen) as placement:
+    with on_device(device, screen) as placement:
         from pv_models.choosing import may_classify
-        from pv_models.cli import _train  # before the benchmarks, as it explains a missing Lightning
+        from pv_models.cli import scans  # before the benchmarks, as it explains a missing Lightning
 
         hints: dict[str, Any] = {"likely": "frames" if classes or ignore else None}
         hints["classifying"] = may_classify(model or "")
-        if found := _recognise(data, dataset, choices, for_files, changes | others, **hints):
+        if found := kind_of(data, dataset, choices, for_files, changes | others, **hints):
             from pv_models.cli import _reproduce
             from pv_models.recipes.composing import compose, parse_settings
 
@@ -224,7 +141,7 @@ def train(
             choices |= for_files
             screen.result(_reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen, started))
         else:
-            screen.result(_train.run(data, out, _train.Options(**shared, **for_files), placement, screen, started))
+            screen.result(scans.run(data, out, scans.Options(**shared, **for_files), placement, screen, started))
 
 
 @app.command()
@@ -254,8 +171,8 @@ def predict(
     from pv_models.recipes import FRAMES, SHAPES
 
     screen = Screen(json)
-    with _placed(device, screen) as placement:
-        by_recipe = (trained := _trained_on(model)) in SHAPES + FRAMES
+    with on_device(device, screen) as placement:
+        by_recipe = (trained := trained_on(model)) in SHAPES + FRAMES
         if units if by_recipe else votes:
             flag = "units" if by_recipe else "votes"
             raise ValueError(f"--{flag} does not apply to a model of {trained or 'LAS files'}")
@@ -306,18 +223,18 @@ def evaluate(
 
     screen = Screen(json)
     network, changes = (
-        _given(arch=arch, width=width, resolution=resolution),
-        _given(seed=seed, batch=batch, points=points),
+        given(arch=arch, width=width, resolution=resolution),
+        given(seed=seed, batch=batch, points=points),
     )
-    choices = _given(
+    choices = given(
         test_area=test_area, val_list=val_list, detections=detections, results=results, votes=votes, runs=runs
     )
-    choices |= _given(val_sequences=val_sequences)
-    for_files = _given(classes=classes, units=units)
-    with _placed(device, screen) as placement:
-        trained = None if network else _trained_on(model)
+    choices |= given(val_sequences=val_sequences)
+    for_files = given(classes=classes, units=units)
+    with on_device(device, screen) as placement:
+        trained = None if network else trained_on(model)
         likely = trained if trained in OWN else None
-        if found := _recognise(data, dataset, choices, for_files, network | changes, likely=likely):
+        if found := kind_of(data, dataset, choices, for_files, network | changes, likely=likely):
             screen.result(_score.run(model, network, *found, choices | for_files, changes, placement, screen))
         else:
             screen.result(_evaluate.run(model, data, classes, units, placement, screen))
@@ -370,14 +287,14 @@ def profile(
 
     options = _profile.Options(width, resolution, precision.value, clouds, points, repeats, units)
     screen = Screen(json)
-    with _placed(device, screen) as placement:
+    with on_device(device, screen) as placement:
         screen.result(_profile.run(model, data or [], csv, options, placement, screen))
 
 
 @app.command()
 def info(
     file: Annotated[Path, Argument(metavar="FILE", help="A LAS or LAZ file, a model file or a run folder.")],
-    device: Annotated[str, Option(metavar="NAME", callback=_check_device, help="Accepted, and not needed.")] = "auto",
+    device: Annotated[str, Option(metavar="NAME", callback=check_device, help="Accepted, and not needed.")] = "auto",
     json: Json = False,
 ) -> None:
     """Describe a point cloud or a model.
@@ -409,8 +326,12 @@ def demo(
     from pv_models.cli import _demo
 
     screen = Screen(json)
-    with _placed(device, screen) as placement:
+    with on_device(device, screen) as placement:
         screen.result(_demo.run(out, steps, placement, screen))
+
+
+for plugin in entry_points(group="pv3d.commands"):  # such as `search`, from pv-nas
+    app.command(plugin.name)(plugin.load())
 
 
 def main() -> None:

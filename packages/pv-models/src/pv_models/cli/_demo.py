@@ -8,7 +8,7 @@ import numpy as np
 
 import pv_data
 from pv_data.files import check_new_folder
-from pv_models.cli import _predict, _train
+from pv_models.cli import _predict, scans
 from pv_models.cli.screen import Report, Screen
 from pv_models.devices import Placement
 from pv_models.metrics import count_pairs, score
@@ -31,7 +31,7 @@ def run(out: Path | None, steps: int, placement: Placement, screen: Screen) -> R
     pv_data.write_classes(truth, unseen, np.zeros_like(true_codes))
 
     screen.say(f"\n$ pv3d train {survey} -o {out / 'run'} --steps {steps} --class {' --class '.join(CLASSES)}")
-    _train.run([survey], out / "run", _train.Options(steps=steps, classes=CLASSES), placement, screen, started)
+    scans.run([survey], out / "run", scans.Options(steps=steps, classes=CLASSES), placement, screen, started)
     screen.say(f"\n$ pv3d predict {out / 'run'} {unseen} -o {labelled}")
     prediction = _predict.run(out / "run", [unseen], labelled, None, placement, screen)
 

@@ -33,7 +33,7 @@ def nearest_rows(geometry: Geometry, target: Geometry) -> Tensor:
 
 def _coarser(geometry: Geometry, cell: float) -> Coarser:
     cells = pv_ops.grid_subsample(geometry.pos, cell, batch=geometry.batch)
-    return Coarser(Geometry(cells.pos, cells.batch), cells)
+    return Coarser(type(geometry)(cells.pos, cells.batch), cells)
 
 
 def _within(geometry: Geometry, target: Geometry | None, radius: float, limit: int) -> pv_ops.Neighbours:

@@ -1,9 +1,7 @@
 """PIDS networks (Zhang, Ma, Yan, Li and Chen, 2023): stages of point operators, as a search chooses them."""
 
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
-from typing import Any, Self, get_type_hints
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +14,7 @@ from pv_models.networks.kpconv import BLOCKS, SHAPES, SWEEPS
 from pv_models.networks.pyramidal import Pyramidal, PyramidConfig
 from pv_models.sizes import Width
 
-STEM_KERNEL, MAX_DESCRIPTION_BYTES = 7, 2**20
-DESCRIBED = "stem", "stages", "decoder", "head", "point", "cell", "neighbours"
+STEM_KERNEL = 7
 
 
 @dataclass(frozen=True)
@@ -119,27 +116,6 @@ PRESETS = {
         head=32,
     ),
 }
-
-
-def read_description(path: str | PathLike[str]) -> dict[str, Any]:
-    """The keywords of `create_model` that a JSON file gives. What it leaves out stays as in the preset."""
-    import msgspec  # here, as networks run without it
-
-    if Path(path).stat().st_size > MAX_DESCRIPTION_BYTES:
-        raise ValueError(f"{path}: is too large for the description of a network")
-    hints, stage = get_type_hints(PIDSConfig), get_type_hints(Stage)
-    try:
-        found = msgspec.json.decode(Path(path).read_text("utf-8-sig"), type=dict[str, Any])
-        described = {key: msgspec.convert(found[key], hints[key]) for key in DESCRIBED if key in found}
-        stages = [*found.get("stages", ()), *found.get("decoder", ())]
-        if unknown := found.keys() - described.keys() or set().union(*stages) - stage.keys():
-            keys = f"{', '.join(DESCRIBED)}, and in a stage {', '.join(stage)}"
-            raise ValueError(f"it has the key {min(unknown)!r}; the keys are {keys}")
-        if "stages" not in found:
-            raise ValueError("it has no stages")
-    except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
-        raise ValueError(f"{path}: is not a PIDS description: {error}") from error
-    return described
 
 
 class PIDS(Pyramidal[PIDSConfig]):

@@ -1,11 +1,13 @@
-"""pv3d train."""
+"""pv3d train, on LAS files."""
 
 import json
 import math
 import time
-from contextlib import closing, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -56,22 +58,43 @@ class Options:
             raise ValueError("give --class or --ignore, not both: --class already leaves out every other code")
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The keywords of `create_model`."""
+        return described(self.model) | ({"width": self.width} if self.width else {})
+
+    @property
     def budget(self) -> float:
         """In seconds."""
         return math.inf if self.steps else 60 * (self.minutes or DEFAULT_MINUTES)
 
 
+class Prepared(NamedTuple):
+    files: list[Path]
+    task: Task
+    blocks: TrainingSet
+
+
 def run(data: list[Path], out: Path, options: Options, placement: Placement, screen: Screen, started: float) -> Report:
     name = choose_model(options.model, "scan", "points", "LAS files")
-    settings = described(options.model) | ({"width": options.width} if options.width else {})
-    check_labels(options.model, create_model(name, **settings).config.labels, "points", "LAS files")
+    check_labels(options.model, create_model(name, **options.settings).config.labels, "points", "LAS files")
     check_new_folder(out)
-    files = pv_data.find_scans(data)
-    task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
     if made_for(name) != "scan":
         suited = f"{name.partition('.')[0]}.scan"
         advice = f"; {suited} is made for them" * (suited in list_models())
         placement.notice(f"{name} is made for {made_for(name)}, and its sizes may not suit blocks of LAS files{advice}")
+    with prepare(data, options, screen) as prepared:
+        report = train(prepared, out, options, placement, screen, started)
+    with pv_data.new_file(out / "report.json") as written:
+        written.write(json.dumps(report, indent=2).encode())
+    screen.overrun(report["seconds"], options.budget)
+    return report
+
+
+@contextmanager
+def prepare(data: list[Path], options: Options, screen: Screen) -> Iterator[Prepared]:
+    """Read and thin the files, and hold some of them out for validation."""
+    files = pv_data.find_scans(data)
+    task, points = _choose_task(files, " ".join(map(str, data)), options, screen)
     with closing(TrainingSet(task.classes, task.preparation)) as blocks:
         with screen.bar("Preparing", 2 * points) as advance:
             for path in files:
@@ -83,15 +106,20 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
         blocks.hold_out()
         held = f"{blocks.held_share:.0%} of the labelled area, in squares that training never sees"
         screen.say(f"Validation:   {held if blocks.held else 'none, as the labelled area is too small to split'}")
-        screen.say(f"Device:       {placement}")
+        yield Prepared(files, task, blocks)
 
-        torch.manual_seed(options.seed)
-        sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
-        model = create_model(name, **settings | sizes)
-        model.task = task
-        steps = _fit(model, blocks, options, placement, screen, started)
-        save_model(model, out / RUN_MODEL)
-        validation = _validate(model, task, blocks, placement) if blocks.held else None
+
+def train(
+    prepared: Prepared, out: Path, options: Options, placement: Placement, screen: Screen, started: float
+) -> Report:
+    """Train the model of the options, write it into the folder `out`, and validate it."""
+    files, task, blocks = prepared
+    screen.say(f"Device:       {placement}")
+    torch.manual_seed(options.seed)
+    model = build(task, choose_model(options.model, "scan", "points", "LAS files"), options.settings)
+    steps = _fit(model, blocks, options, placement, screen, started)
+    save_model(model, out / RUN_MODEL)
+    validation = _validate(model, task, blocks, placement) if blocks.held else None
 
     report: Report = {
         "model": str(out / RUN_MODEL),
@@ -103,15 +131,20 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
         "seconds": time.monotonic() - started,
         "validation": validation,
     }
-    with pv_data.new_file(out / "report.json") as written:
-        written.write(json.dumps(report, indent=2).encode())
     screen.say(f"Trained {steps:,} steps; {report['seconds']:.0f} s in all.")
-    screen.overrun(report["seconds"], options.budget)
     if validation:
         screen.say("Scores on the thinned validation points:")
         screen.scores(validation)
     screen.say(f"Model: {report['model']}")
     return report
+
+
+def build(task: Task, name: str, settings: dict[str, Any]) -> Network:
+    """A network with random weights, for the task's fields and classes."""
+    sizes = {"in_channels": task.preparation.channels, "num_classes": len(task.classes), "categories": 0}
+    model = create_model(name, **settings | sizes)
+    model.task = task
+    return model
 
 
 def _choose_task(files: list[Path], name: str, options: Options, screen: Screen) -> tuple[Task, int]:
