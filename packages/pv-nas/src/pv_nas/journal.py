@@ -1,0 +1,221 @@
+"""A search on disk: a line of JSON that says which search it is, then a line for each trial."""
+
+import json
+import math
+import os
+import re
+import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from filelock import FileLock, Timeout
+
+from pv_data.errors import PointDataError
+from pv_data.files import naming, new_file
+from pv_nas.result import Result
+from pv_nas.space import Point, Space
+from pv_nas.trial import COLUMNS, State, Trial, all_failed
+
+FORMAT: Literal["pv-nas journal"] = "pv-nas journal"
+FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 64 << 20
+BOM = "\N{BYTE ORDER MARK}".encode()
+
+Seconds = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Stamp(msgspec.Struct):
+    """What the first line holds in every version."""
+
+    format: Literal["pv-nas journal"]
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Header(Stamp):
+    space: dict[str, list[Any]]
+    strategy: str
+    seed: int
+    identity: Any
+
+
+class Line(msgspec.Struct):
+    trial: int
+    point: tuple[int, ...]
+    value: float | None
+    state: State
+    measures: dict[str, float | None]
+    seconds: Seconds
+    cause: str
+    elapsed: Seconds
+
+
+@dataclass
+class Journal:
+    """What a file holds. `end` is where its last whole line ends, before the line break."""
+
+    path: Path
+    header: Header
+    end: int
+    trials: dict[Point, Trial] = field(default_factory=dict)
+    elapsed: float = 0.0
+
+    def append(self, point: Point, trial: Trial, elapsed: float) -> None:
+        """Store a trial durably, in place of any torn line."""
+        measures: dict[str, Any] = trial.measures
+        line = Line(len(self.trials), point, trial.value, trial.state, measures, trial.seconds, trial.cause, elapsed)
+        text = b"\n" + msgspec.json.encode(line)  # NaN becomes null
+        with naming(self.path), self.path.open("r+b") as file:
+            file.truncate(self.end)
+            file.seek(self.end)
+            file.write(text + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self.trials[point], self.end, self.elapsed = trial, self.end + len(text), elapsed
+
+
+def read_journal(path: str | os.PathLike[str]) -> Result:
+    """The result of the search in a journal, which may still be running. Values come back as JSON holds them."""
+    journal = _read(Path(path))
+    return Result(list(journal.header.space), list(journal.trials.values()), journal.elapsed)
+
+
+@contextmanager
+def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: Any) -> Iterator[Journal]:
+    """Lock the journal of this search. One that is empty, or holds only failures, is begun again."""
+    try:
+        identity = json.loads(json.dumps(identity, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"identity must be JSON: {error}") from None
+    header = Header(FORMAT, FORMAT_VERSION, _describe(space.values), _describe(strategy), seed, identity)
+    with _locked(path) as target:
+        with naming(path):
+            stored = _read(path) if target.exists() and target.stat().st_size else None
+        if stored is None or all_failed(list(stored.trials.values())):
+            text = msgspec.json.encode(header)
+            with new_file(target, replace=True) as file:
+                file.write(text + b"\n")
+            stored = Journal(path, header, len(text))
+        elif differences := list(_differences(stored.header, header)):
+            listed = "; ".join(differences[:3]) + ("; and more" if differences[3:] else "")
+            raise PointDataError(path, f"holds another search ({listed}); repeat its settings, or start a new one")
+        stored.path = path.absolute()  # the objective may change the working directory
+        yield stored
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[Path]:
+    """Yield the file behind any links. The system frees its lock when the process ends, however it ends."""
+    with naming(path):
+        target = path.resolve()
+        if target.exists() and not target.is_file():
+            raise PointDataError(path, "is not a file; a journal is one, such as trials.jsonl")
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(target.with_name(f".{target.name}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise PointDataError(path, "is in use by a search that is still running") from None
+    try:
+        yield target
+    finally:
+        lock.release()
+
+
+def _read(path: Path) -> Journal:
+    with naming(path), path.open("rb") as file:
+        first = file.readline(MAX_HEADER_BYTES)
+        try:
+            version = msgspec.json.decode(first.removeprefix(BOM), type=Stamp).format_version
+        except (ValueError, RecursionError):
+            raise PointDataError(path, "is not the journal of a search, or its first line is damaged") from None
+        if version > FORMAT_VERSION:
+            raise PointDataError(path, f"has format version {version}, from a later release; upgrade pv-nas")
+        with _damaged(path, 1):
+            header = msgspec.json.decode(first.removeprefix(BOM), type=Header)
+            indices = Space({name: range(len(own)) for name, own in header.space.items()})
+        journal = Journal(path, header, len(first.rstrip()))
+        for number, text in enumerate(file, 2):
+            if text.strip() and not _torn(text):
+                with _damaged(path, number):
+                    _take(journal, msgspec.json.decode(text, type=Line), indices)
+                journal.end = file.tell() - len(text) + len(text.rstrip())
+            if not text.endswith(b"\n"):
+                break  # a running search may write the rest at any moment
+    return journal
+
+
+def _torn(text: bytes) -> bool:
+    if text.endswith(b"\n"):
+        return False
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
+def _take(journal: Journal, line: Line, indices: Space) -> None:
+    if line.trial != len(journal.trials):
+        raise ValueError(f"it holds trial {line.trial}, where {len(journal.trials)} is due")
+    sizes = indices.sizes.tolist()
+    if len(line.point) != len(sizes) or not all(0 <= i < size for i, size in zip(line.point, sizes, strict=True)):
+        raise ValueError("its point is outside the space")
+    if line.point in journal.trials:
+        raise ValueError("its point is there twice")
+    if (line.value is None) != (line.state == "failed"):
+        raise ValueError("its value does not fit its state")
+    if any(name in COLUMNS or name in indices.values for name in line.measures):
+        raise ValueError("a measure has the name of another column")
+    choices = {name: journal.header.space[name][index] for name, index in indices.decode(line.point).items()}
+    measures = {name: math.nan if own is None else own for name, own in line.measures.items()}
+    value = math.nan if line.value is None else line.value
+    journal.trials[line.point] = Trial(choices, value, line.state, measures, line.seconds, line.cause)
+    journal.elapsed = line.elapsed
+
+
+@contextmanager
+def _damaged(path: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise PointDataError(path, f"line {number} is damaged: {error}") from None
+
+
+def _describe(value: Any) -> Any:
+    """JSON for any value, the same in every process."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return value
+    if isinstance(value, Mapping):
+        return {str(_describe(name)): _describe(own) for name, own in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_describe, value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(_describe, value), key=str)
+    return getattr(value, "__qualname__", None) or re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
+def _differences(stored: Header, given: Header) -> Iterator[str]:
+    for name in ("space", "strategy", "seed", "identity"):
+        yield from _changes(name, getattr(stored, name), getattr(given, name))
+    if stored.space.keys() == given.space.keys() and list(stored.space) != list(given.space):
+        yield "the space's decisions were in another order"
+
+
+def _changes(name: str, was: Any, now: Any) -> Iterator[str]:
+    if isinstance(was, dict) and isinstance(now, dict):
+        for key in was | now:
+            if key in was and key in now:
+                yield from _changes(f"{name}.{key}", was[key], now[key])
+            else:
+                yield f"{name}.{key} is {'missing' if key in was else 'new'}"
+    elif was != now:
+        before, after = reprlib.repr(was), reprlib.repr(now)
+        yield f"{name} differs" if before == after else f"{name} was {before}, not {after}"
