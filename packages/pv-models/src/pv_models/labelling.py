@@ -44,7 +44,7 @@ def label_blocks(
             best = logits.numpy().argmax(1) if logits.is_cpu else logits.argmax(1).byte().cpu().numpy()
         return np.split(best, np.cumsum([len(block.pos) for block in group[:-1]], dtype=int))
 
-    for group in _batches(blocks):
+    for group in batched(blocks):
         while group:
             for best in where.attempt(classify, group):
                 block = group.pop(0)
@@ -65,7 +65,8 @@ def label_scan(
     return codes
 
 
-def _batches(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+def batched(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    """The blocks in the groups that a network labels at once."""
     group: list[Block] = []
     for block in blocks:
         group.append(block)

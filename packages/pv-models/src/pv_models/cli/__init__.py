@@ -2,16 +2,12 @@
 
 import atexit
 import gc
-import re
 import signal
 import sys
 import time
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
