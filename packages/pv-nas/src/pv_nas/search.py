@@ -63,13 +63,18 @@ class Search:
         self._spent = False
         self._began = time.perf_counter()
 
+    @property
+    def left(self) -> int:
+        """The most trials that may still be given out."""
+        return max(0, min(self.budget or self.space.size, self.space.size) - len(self._taken))
+
     def ask(self) -> Choices | None:
         """The choices to evaluate next, or None when the budget or the space is used up.
 
         Raises:
             SearchError: if no feasible point can be found at all.
         """
-        if len(self._taken) >= min(self.budget or math.inf, self.space.size):
+        if not self.left:
             return None
         while self._start:
             if (first := self._start.popleft()) not in self._taken and first in self._region:

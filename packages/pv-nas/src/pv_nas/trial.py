@@ -5,12 +5,13 @@ import reprlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pv_nas.errors import SearchError
 
 Choices = dict[str, Any]
+Finished = tuple[Choices, Any, float]  # with the outcome, and the seconds that it took
 State = Literal["complete", "stopped", "failed"]
 COLUMNS = ("value", "state", "seconds", "cause")
 
@@ -33,18 +34,20 @@ class Trial:
     cause: str = ""
 
 
-def evaluate(objective: Callable[..., Any], choices: Choices, keywords: Mapping[str, Any]) -> tuple[Any, float]:
-    """What the objective returned or raised, and the seconds that it took."""
+def evaluate(objective: Callable[..., Any], choices: Choices, keywords: Mapping[str, Any]) -> Finished:
+    """The outcome is what the objective returned or raised."""
     began = time.perf_counter()
     try:
         outcome = objective(dict(choices), **keywords)
     except Exception as error:
         outcome = error
-    return outcome, time.perf_counter() - began
+    return choices, outcome, time.perf_counter() - began
 
 
 def read_outcome(choices: Choices, outcome: Any, seconds: float) -> Trial:
     """An outcome of the wrong form raises: it is a mistake in the objective, whatever the choices."""
+    if isinstance(outcome, Trial):
+        return replace(outcome, choices=choices)
     if isinstance(outcome, Exception):
         cause = " ".join(f"{type(outcome).__name__}: {outcome}".split()).removesuffix(":")
         # A file's name may hold surrogates, which UTF-8 cannot store.
