@@ -224,7 +224,7 @@ def test_a_score_says_what_it_leaves_out(pv3d, tmp_path):
 def test_minutes_bound_the_whole_command(pv3d, own, tmp_path, monkeypatch):
     """On a clock by which reading takes 20 s, and each step 1 s."""
     now, through, prepare = [1.0], Batch.through, OwnFrames.prepare_training
-    for module in "cli", "cli._reproduce", "datasets.training":
+    for module in "cli", "cli.reproduce", "datasets.training":
         monkeypatch.setattr(f"pv_models.{module}.time", SimpleNamespace(monotonic=lambda: sum(now)))
     monkeypatch.setattr(OwnFrames, "prepare_training", lambda *args: now.append(20) or prepare(*args))
     monkeypatch.setattr(Batch, "through", lambda *args: now.append(1 if args[1].training else 0.3) or through(*args))

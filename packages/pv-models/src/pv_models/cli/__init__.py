@@ -130,12 +130,12 @@ def train(
         hints: dict[str, Any] = {"likely": "frames" if classes or ignore else None}
         hints["classifying"] = may_classify(model or "")
         if found := kind_of(data, dataset, choices, for_files, changes | others, **hints):
-            from pv_models.cli import _reproduce
+            from pv_models.cli import reproduce
             from pv_models.recipes.composing import compose, parse_settings
 
             plan = compose(found[0], recipe, parse_settings(settings or []) | shared | changes)
             choices |= for_files
-            screen.result(_reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen, started))
+            screen.result(reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen, started))
         else:
             screen.result(scans.run(data, out, scans.Options(**shared, **for_files), placement, screen, started))
 

@@ -22,7 +22,7 @@ from pv_models.networks.base import Network
 from pv_models.origin import Origin
 from pv_models.recipes import Recipe, composing
 
-STATE, PEER_MODEL = "state.safetensors", "peer.safetensors"
+STATE, PEER_MODEL, REPORT = "state.safetensors", "peer.safetensors", "report.json"
 
 
 def run(
@@ -79,7 +79,7 @@ def run(
     if kind.own and recipe.minutes:
         screen.say(f"It took {report['seconds']:,.0f} s in all.")
         screen.overrun(report["seconds"], 60 * recipe.minutes)
-    with new_file(out / "report.json", replace=True) as file:
+    with new_file(out / REPORT, replace=True) as file:
         file.write(json.dumps(report, indent=2).encode())
     for path in (*out.glob(DRAFTS), out / STATE):
         path.unlink(missing_ok=True)
