@@ -1,6 +1,7 @@
 """Frames of a lidar sensor, laid out as in SemanticKITTI: sequences/NAME/velodyne/*.bin and labels/*.label."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -42,15 +43,16 @@ def read_frame(sweep: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def survey_frames(root: Path, sweeps: Mapping[str, Sequence[Path]], bar: Bar) -> Prepared:
-    """Check every frame of these sequences. Each gives its "ids", and the "counts" of their points."""
+    """Check every frame of these sequences. Each gives its "ids", the "counts" of their points, and a "crc32"."""
 
     def build(name: str) -> Iterator[Item]:
         for sweep in sweeps[name]:
-            counts = np.bincount(read_frame(sweep)[1])
-            yield {"ids": np.flatnonzero(counts), "counts": counts[counts > 0]}
+            points, ids = read_frame(sweep)
+            counts, crc = np.bincount(ids), zlib.crc32(ids.tobytes(), zlib.crc32(points.tobytes()))
+            yield {"ids": np.flatnonzero(counts), "counts": counts[counts > 0], "crc32": np.array(crc)}
 
     units = {name: [*paths, *map(label_file, paths)] for name, paths in sweeps.items()}
-    return prepare("frames", root, units, build, version=1, bar=bar)
+    return prepare("frames", root, units, build, version=2, bar=bar)
 
 
 def fingerprint(sweep: Path) -> str:

@@ -1,11 +1,13 @@
 """Label the points of a lidar sensor's frames: SemanticKITTI, and users' own in its layout."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import tee
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -35,6 +37,10 @@ HELD_OUT = 0.2  # the sequence nearest to this share of the frames is for valida
 SCORED_PER_MINUTE = 10  # frames, when training has a time budget
 FARTHEST = 200  # metres. No sensor has half of its points beyond
 MOST_CLASSES = 255
+PIDS_PROXY = ("00", "01", "02"), ("06",)  # the sequences that its search trains on, and scores
+SPHERES_PER_FRAME = 400  # about so many cover one of SemanticKITTI's
+
+Sweeps = dict[str, list[Path]]  # by sequence
 
 
 def label_frame(evaluation: Evaluation, points: np.ndarray, recipe: Recipe, votes: int) -> np.ndarray:
@@ -71,7 +77,7 @@ class Frames(Benchmark):
         self.named = [name.strip() for text in options.val_sequences or () for name in text.split(",")]
         if unknown := [name for name in self.named if name not in self.sequences]:
             raise PointDataError(root, f"has no sequence {unknown[0]!r}; it has {', '.join(self.sequences)}")
-        self.sweeps: dict[str, dict[str, list[Path]]] = {}  # by split and sequence, once it is prepared
+        self.sweeps: dict[str, Sweeps] = {}  # by split, once it is prepared
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -121,13 +127,37 @@ class Frames(Benchmark):
             [*rows, ("all points", values["points"], None, values["accuracy"])],
         )
 
+    def divided(self, recipe: Recipe, clouds: float) -> tuple[Self, int]:
+        """A copy that trains on some of the prepared training split and scores on other frames of it, and its samples.
+
+        Scoring by the recipe runs about so many clouds at most, or one frame.
+        """
+        if len(self.frames) < 2:
+            raise PointDataError(self.root, "has one labelled frame to train on; a search needs another to validate on")
+        usable = {name: [s for s in own if s in self.tallies] for name, own in self.sweeps["training"].items()}
+        training, held = self._divide({name: own for name, own in usable.items() if own})
+        each = recipe.votes * (SPHERES_PER_FRAME if recipe.sphere else 1)
+        stride = math.ceil(sum(map(len, held.values())) * each / clouds)
+        part = copy(self)
+        part.options = replace(self.options, recipe=recipe, votes=None)
+        part.sweeps = {"training": training, "test": {name: own[::stride] for name, own in held.items()}}
+        return part, part._draw_from({sweep: self.tallies[sweep] for sweep in part._sweeps("training")})
+
+    def _divide(self, sweeps: Sweeps) -> tuple[Sweeps, Sweeps]:
+        """Those to train on, and those to score: a whole sequence, or the end of the only one."""
+        held = _nearest_share(sweeps)
+        if rest := {name: own for name, own in sweeps.items() if name != held}:
+            return rest, {held: sweeps[held]}
+        last = math.ceil(HELD_OUT * len(sweeps[held]))
+        return {held: sweeps[held][:-last]}, {held: sweeps[held][-last:]}
+
     def _use(self, classes: Sequence[FrameClass]) -> None:
         self.classes, self.table = tuple(classes), class_table(classes, FrameClass.largest)
         origin = self.options.origin
         self.names = origin.names if origin else tuple(label.name for label in classes)
         self.codes = origin.codes if origin else tuple(label.codes for label in classes)
 
-    def _survey(self, split: str, sweeps: dict[str, list[Path]], bar: Bar) -> Prepared:
+    def _survey(self, split: str, sweeps: Sweeps, bar: Bar) -> Prepared:
         self.sweeps[split] = sweeps
         return survey_frames(self.root, sweeps, bar)
 
@@ -143,9 +173,15 @@ class Frames(Benchmark):
         return counts.astype(np.int64)
 
     def _train_on(self, survey: Prepared) -> int:
-        counts = self._count("training", survey)
-        self.frames = [sweep for sweep, own in zip(self._sweeps("training"), counts, strict=True) if own.any()]
-        counts, self.counts = counts[counts.any(1)], counts.sum(0)
+        marks = [list(self.sweeps["training"]), [int(item["crc32"]) for item in survey]]
+        self.digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]  # of the training split's content
+        counts = zip(self._sweeps("training"), self._count("training", survey), strict=True)
+        return self._draw_from({sweep: own for sweep, own in counts if own.any()})
+
+    def _draw_from(self, tallies: dict[Path, np.ndarray]) -> int:
+        """From each frame's points in each class."""
+        counts = np.array(list(tallies.values()))
+        self.tallies, self.frames, self.counts = tallies, list(tallies), counts.sum(0)
         self.holders = [(label, np.flatnonzero(counts[:, label])) for label in np.flatnonzero(self.counts)]
         return len(self.frames) * (len(self.holders) if self.recipe.sphere else 1)
 
@@ -190,6 +226,10 @@ class SemanticKitti(Frames):
             found.append(f"The number of votes is {self.options.votes}, not {self.recipe.votes}.")
         return found
 
+    def _divide(self, sweeps: Sweeps) -> tuple[Sweeps, Sweeps]:
+        training, held = ({name: sweeps[name] for name in names if name in sweeps} for names in PIDS_PROXY)
+        return (training, held) if training and held else super()._divide(sweeps)
+
     def _prepare(self, split: str, names: Sequence[str], bar: Bar) -> Prepared:
         found = {name: sweeps_in(self.sequences[name] / "velodyne") for name in names if name in self.sequences}
         if not (found := {name: sweeps for name, sweeps in found.items() if sweeps}):
@@ -228,7 +268,7 @@ class OwnFrames(Frames):
             unseen = [name for name in self.labelled if self._part(name) not in origin.trained_on]
             self.validation = self.named or unseen or list(self.labelled)
         else:
-            self.validation = self.named or self._choose_validation()
+            self.validation = self.named or [_nearest_share(self.labelled)] * (len(self.labelled) > 1)
         self.scorable = bool(self.validation)
 
     @classmethod
@@ -288,11 +328,6 @@ class OwnFrames(Frames):
             found.append(f"Not learnt or scored, as no training sequence has it: id {str(self.unlearnt[:40])[1:-1]}.")
         return found
 
-    def _choose_validation(self) -> list[str]:
-        wanted = HELD_OUT * sum(map(len, self.labelled.values()))
-        nearest = min(reversed(self.labelled), key=lambda name: abs(len(self.labelled[name]) - wanted))
-        return [nearest] * (len(self.labelled) > 1)
-
     def _part(self, name: str) -> str:
         """With a mark of its content, as unrelated sequences share names. A copy goes by the first name known."""
         mark = fingerprint(self.labelled[name][0])
@@ -300,6 +335,11 @@ class OwnFrames(Frames):
 
 
 _ALONE = "only one sequence is labelled, and its frames are too alike to check each other"
+
+
+def _nearest_share(sweeps: Sweeps) -> str:
+    wanted = HELD_OUT * sum(map(len, sweeps.values()))
+    return min(reversed(sweeps), key=lambda name: abs(len(sweeps[name]) - wanted))
 
 
 def _ids(survey: Prepared) -> list[int]:

@@ -1,12 +1,14 @@
 """Classify whole shapes: ModelNet, and users' folders of class folders."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -49,7 +51,7 @@ class Shapes(Benchmark):
     """A subclass sets `names`, and prepares `training` and `test` as `shape_item`s."""
 
     preset, family, labels, takes = "modelnet40", "pids", "clouds", ("votes",)
-    training: Sequence[Item]
+    training: Prepared
     test: Sequence[Item]
     scope = "test shape"
 
@@ -96,7 +98,27 @@ class Shapes(Benchmark):
             ],
         )
 
-    def _train_on(self, shapes: Sequence[Item]) -> int:
+    @property
+    def digest(self) -> str:
+        """Of the content of the prepared training split."""
+        return hashlib.sha256(repr(list(map(_part, self.training))).encode()).hexdigest()[:16]
+
+    def divided(self, recipe: Recipe, clouds: float) -> tuple[Self, int]:
+        """A copy that trains on most of the prepared training split and scores on the rest, and its samples.
+
+        Scoring by the recipe runs about so many clouds at most.
+        """
+        held, part = _hold_out(self.training), copy(self)
+        part.options = replace(self.options, recipe=recipe, votes=None)
+        samples = part._train_on(self.training.where(lambda shape: _part(shape) not in held))
+        if not held or samples < 2:
+            needed = "three different training shapes, two of them in one class, to validate on one"
+            raise PointDataError(self.root, f"has too few shapes: a search needs {needed}")
+        scored = set(sorted(held)[:: math.ceil(len(held) * recipe.votes / clouds)])
+        part.test = self.training.where(lambda shape: _part(shape) in scored)
+        return part, samples
+
+    def _train_on(self, shapes: Prepared) -> int:
         self.training, self.counts = shapes, np.bincount(self._labels(shapes), minlength=len(self.names))
         return len(shapes)
 
