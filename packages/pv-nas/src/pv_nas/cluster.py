@@ -14,6 +14,7 @@ from pv_nas.errors import SearchError
 from pv_nas.trial import Choices, Finished, Trial, evaluate, read_outcome
 
 ATTEMPTS = 3
+OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}  # Ray refuses these among other resources
 
 
 @dataclass
@@ -36,8 +37,9 @@ class Cluster:
     """Runs a trial on each worker. Only a worker that is ready gets one, so none waits on a busy cluster's queue."""
 
     def __init__(self, objective: bytes, needs: Mapping[str, float]) -> None:
-        others = {name: amount for name, amount in needs.items() if name not in ("CPU", "GPU")}
-        self.kind = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0), resources=others)(Worker)
+        options = {OPTIONS[name]: amount for name, amount in needs.items() if name in OPTIONS}
+        custom = {name: amount for name, amount in needs.items() if name not in OPTIONS}
+        self.kind = ray.remote(**options, resources=custom)(Worker)
         self.objective = ray.put(objective)
         self.idle: list[Any] = []
         self.calls: dict[Any, tuple[Any, Job | None]] = {}  # the worker and its job, or None while it loads

@@ -17,9 +17,10 @@ from filelock import FileLock, Timeout
 
 from pv_data.errors import PointDataError
 from pv_data.files import naming, new_file
+from pv_nas.constraints import Answer
 from pv_nas.result import Result
 from pv_nas.space import Point, Space
-from pv_nas.trial import COLUMNS, State, Trial, all_failed
+from pv_nas.trial import COLUMNS, State, Trial
 
 FORMAT: Literal["pv-nas journal"] = "pv-nas journal"
 FORMAT_VERSION = 1
@@ -52,6 +53,7 @@ class Line(msgspec.Struct):
     seconds: Seconds
     cause: str
     elapsed: Seconds
+    checked: list[Answer]
 
 
 @dataclass
@@ -61,13 +63,30 @@ class Journal:
     path: Path
     header: Header
     end: int
-    trials: dict[Point, Trial] = field(default_factory=dict)
-    elapsed: float = 0.0
+    lines: list[Line] = field(default_factory=list)
 
-    def append(self, point: Point, trial: Trial, elapsed: float) -> None:
+    @property
+    def elapsed(self) -> float:
+        return self.lines[-1].elapsed if self.lines else 0.0
+
+    def trials(self) -> list[Trial]:
+        space, indices = self.header.space, _indices(self.header)
+        return [
+            Trial(
+                {name: space[name][index] for name, index in indices.decode(line.point).items()},
+                math.nan if line.value is None else line.value,
+                line.state,
+                {name: math.nan if own is None else own for name, own in line.measures.items()},
+                line.seconds,
+                line.cause,
+            )
+            for line in self.lines
+        ]
+
+    def append(self, point: Point, trial: Trial, elapsed: float, checked: list[Answer]) -> None:
         """Store a trial durably, in place of any torn line."""
-        measures: dict[str, Any] = trial.measures
-        line = Line(len(self.trials), point, trial.value, trial.state, measures, trial.seconds, trial.cause, elapsed)
+        outcome = trial.value, trial.state, dict[str, Any](trial.measures), trial.seconds, trial.cause
+        line = Line(len(self.lines), point, *outcome, elapsed, checked)
         text = b"\n" + msgspec.json.encode(line)  # NaN becomes null
         with naming(self.path), self.path.open("r+b") as file:
             file.truncate(self.end)
@@ -75,27 +94,28 @@ class Journal:
             file.write(text + b"\n")
             file.flush()
             os.fsync(file.fileno())
-        self.trials[point], self.end, self.elapsed = trial, self.end + len(text), elapsed
+        self.lines.append(line)
+        self.end += len(text)
 
 
 def read_journal(path: str | os.PathLike[str]) -> Result:
     """The result of the search in a journal, which may still be running. Values come back as JSON holds them."""
     journal = _read(Path(path))
-    return Result(list(journal.header.space), list(journal.trials.values()), journal.elapsed)
+    return Result(list(journal.header.space), journal.trials(), journal.elapsed)
 
 
 @contextmanager
 def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: Any) -> Iterator[Journal]:
     """Lock the journal of this search. One that is empty, or holds only failures, is begun again."""
     try:
-        identity = json.loads(json.dumps(identity, allow_nan=False))
+        identity = json.loads(json.dumps(identity, allow_nan=False, ensure_ascii=False).encode(errors="replace"))
     except (TypeError, ValueError) as error:
         raise TypeError(f"identity must be JSON: {error}") from None
     header = Header(FORMAT, FORMAT_VERSION, _describe(space.values), _describe(strategy), seed, identity)
     with _locked(path) as target:
         with naming(path):
             stored = _read(path) if target.exists() and target.stat().st_size else None
-        if stored is None or all_failed(list(stored.trials.values())):
+        if stored is None or all(line.state == "failed" for line in stored.lines):
             text = msgspec.json.encode(header)
             with new_file(target, replace=True) as file:
                 file.write(text + b"\n")
@@ -138,12 +158,14 @@ def _read(path: Path) -> Journal:
             raise PointDataError(path, f"has format version {version}, from a later release; upgrade pv-nas")
         with _damaged(path, 1):
             header = msgspec.json.decode(first.removeprefix(BOM), type=Header)
-            indices = Space({name: range(len(own)) for name, own in header.space.items()})
-        journal = Journal(path, header, len(first.rstrip()))
+            indices = _indices(header)
+        journal, seen = Journal(path, header, len(first.rstrip())), set[Point]()
         for number, text in enumerate(file, 2):
             if text.strip() and not _torn(text):
                 with _damaged(path, number):
-                    _take(journal, msgspec.json.decode(text, type=Line), indices)
+                    _check(line := msgspec.json.decode(text, type=Line), seen, indices)
+                seen.add(line.point)
+                journal.lines.append(line)
                 journal.end = file.tell() - len(text) + len(text.rstrip())
             if not text.endswith(b"\n"):
                 break  # a running search may write the rest at any moment
@@ -160,23 +182,24 @@ def _torn(text: bytes) -> bool:
     return False
 
 
-def _take(journal: Journal, line: Line, indices: Space) -> None:
-    if line.trial != len(journal.trials):
-        raise ValueError(f"it holds trial {line.trial}, where {len(journal.trials)} is due")
+def _indices(header: Header) -> Space:
+    """The stored space with each value's index in its place, as different values may be stored alike."""
+    return Space({name: range(len(own)) for name, own in header.space.items()})
+
+
+def _check(line: Line, seen: set[Point], indices: Space) -> None:
+    if line.trial != len(seen):
+        raise ValueError(f"it holds trial {line.trial}, where {len(seen)} is due")
     sizes = indices.sizes.tolist()
-    if len(line.point) != len(sizes) or not all(0 <= i < size for i, size in zip(line.point, sizes, strict=True)):
-        raise ValueError("its point is outside the space")
-    if line.point in journal.trials:
+    for point in line.point, *(own for own, _ in line.checked):
+        if len(point) != len(sizes) or not all(0 <= index < size for index, size in zip(point, sizes, strict=True)):
+            raise ValueError("a point is outside the space")
+    if line.point in seen:
         raise ValueError("its point is there twice")
     if (line.value is None) != (line.state == "failed"):
         raise ValueError("its value does not fit its state")
     if any(name in COLUMNS or name in indices.values for name in line.measures):
         raise ValueError("a measure has the name of another column")
-    choices = {name: journal.header.space[name][index] for name, index in indices.decode(line.point).items()}
-    measures = {name: math.nan if own is None else own for name, own in line.measures.items()}
-    value = math.nan if line.value is None else line.value
-    journal.trials[line.point] = Trial(choices, value, line.state, measures, line.seconds, line.cause)
-    journal.elapsed = line.elapsed
 
 
 @contextmanager
@@ -191,7 +214,9 @@ def _describe(value: Any) -> Any:
     """JSON for any value, the same in every process."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+    if type(value) is str:
+        return value.encode(errors="replace").decode()  # a file's name may hold surrogates
+    if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
         return value
     if isinstance(value, Mapping):
         return {str(_describe(name)): _describe(own) for name, own in value.items()}

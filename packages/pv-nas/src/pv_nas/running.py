@@ -118,9 +118,10 @@ def minimize(
         stored = None
         if journal is not None:
             stored = stack.enter_context(open_journal(Path(journal), search.space, strategy, search.seed, identity))
-            clock.began, clock.armed = clock.began - stored.elapsed, bool(stored.trials)
-            for point, trial in stored.trials.items():
-                search.replay(point, trial)
+            clock.began, clock.armed = clock.began - stored.elapsed, bool(stored.lines)
+            for line, trial in zip(stored.lines, stored.trials(), strict=True):
+                search.replay(line.point, trial, line.checked)
+        noted = len(search.checked)
         workers: Here | Cluster = Here(objective)
         if ray is not None and search.left and not clock.is_up():
             from pv_nas.cluster import open_cluster
@@ -132,7 +133,8 @@ def minimize(
                 first_error = outcome
             trial = search.tell(choices, outcome, took)
             if stored:
-                stored.append(search.space.encode(choices), trial, clock.elapsed())
+                stored.append(search.space.encode(choices), trial, clock.elapsed(), search.checked[noted:])
+                noted = len(search.checked)
             if callback is not None:
                 callback(trial)
             if working := working or trial.state != "failed":

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pv_nas.constraints import Region
+from pv_nas.constraints import Answer, Region, Unseen
 from pv_nas.errors import SearchError, unknown, whole
 from pv_nas.result import Result
 from pv_nas.space import Point, Space
@@ -32,6 +32,7 @@ class Search:
 
     Attributes:
         trials: those that are finished, in the order told.
+        checked: each point that `feasible` was asked about, with its answer.
 
     Example:
         >>> search = Search({"x": [1, 2, 3]}, "random")
@@ -59,7 +60,9 @@ class Search:
         self._start = deque(map(self.space.encode, [start] if isinstance(start, Mapping) else start))
         self._taken: set[Point] = set()
         self._out: dict[Point, tuple[Any, float]] = {}  # the strategy's note, and when it went out
-        self._region = Region(self.space, feasible, self.seed, self._taken)
+        shared = self.space, self._taken, self.seed
+        self._region = Unseen(*shared) if feasible is None else Region(*shared, feasible)
+        self.checked = self._region.log
         self._spent = False
         self._began = time.perf_counter()
 
@@ -77,16 +80,16 @@ class Search:
         if not self.left:
             return None
         while self._start:
-            if (first := self._start.popleft()) not in self._taken and first in self._region:
+            if self._region.is_open(first := self._start.popleft()):
                 return self._give_out(first, None)
         if not self._spent:
-            proposal = self._propose()
-            if (point := self._region.replace(proposal.point)) is not None:
-                return self._give_out(point, proposal.note)
+            proposed, note = self._propose()
+            if (point := proposed if self._region.is_open(proposed) else self._region.substitute(proposed)) is not None:
+                return self._give_out(point, note)
             self._spent = True
         if self._taken:
             return None
-        if (tried := len(self._region.answers)) == self.space.size:
+        if (tried := len(self.checked)) == self.space.size:
             raise SearchError(f"no point is feasible: all {tried:,} were refused")
         raise SearchError(f"none of the {tried:,} points tried is feasible; give one that is, as start=[choices]")
 
@@ -106,16 +109,16 @@ class Search:
         if not asked:
             if point in self._taken:
                 raise ValueError(f"the outcome of {trial.choices} was told already")
-            if point not in self._region:
+            if not self._region.allows(point):
                 raise ValueError(f"{trial.choices} is not feasible")
             self._give_out(point, None)
         self._record(point, trial)
         return trial
 
-    def replay(self, point: Point, trial: Trial) -> None:
+    def replay(self, point: Point, trial: Trial, checked: Iterable[Answer] = ()) -> None:
         """Take in a stored trial. The strategy proposes as it did then, but learns of `point` whatever it proposes."""
         note = None if point in self._start else self._propose().note
-        self._record(point, replace(trial, choices=self._give_out(point, note)))
+        self._record(point, replace(trial, choices=self._give_out(point, note, checked)))
 
     def result(self) -> Result:
         """What has been found so far. Raises `SearchError`, with the first cause, if every trial failed."""
@@ -124,23 +127,22 @@ class Search:
         return Result(list(self.space.values), self.trials, time.perf_counter() - self._began)
 
     def _propose(self) -> Proposal:
+        closed = self._region.closed()
         for _ in range(ASKS):
-            if (proposal := self._strategy.propose(self._taken)).point not in self._taken:
+            if (proposal := self._strategy.propose(closed)).point not in closed:
                 break
         return proposal
 
-    def _give_out(self, point: Point, note: Any) -> Choices:
+    def _give_out(self, point: Point, note: Any, checked: Iterable[Answer] = ()) -> Choices:
         self._taken.add(point)
-        self._region.enter(point)
+        self._region.enter(point, checked)
         self._out[point] = note, time.perf_counter()
         return self.space.decode(point)
 
     def _record(self, point: Point, trial: Trial) -> None:
         note, _ = self._out.pop(point)
-        value = math.inf if trial.state == "failed" else trial.value
         self.trials.append(trial)
-        self._region.rank(point, value)
-        self._strategy.observe(point, value, note)
+        self._strategy.observe(point, math.inf if trial.state == "failed" else trial.value, note)
 
 
 def _strategy(given: str | type[Strategy]) -> type[Strategy]:
