@@ -37,7 +37,9 @@ def test_a_journal_opens_and_goes_on(version, tmp_path):
         if trial.state == "failed":
             assert (trial.choices["op"], trial.cause) == (None, "ValueError: no operation")
         else:
-            assert objective(trial.choices) == {"value": trial.value, "stopped": trial.state == "stopped"} | trial.measures
+            assert (
+                objective(trial.choices) == {"value": trial.value, "stopped": trial.state == "stopped"} | trial.measures
+            )
     result = search(path, 99, new.append)
     assert (len(stored.trials), len(new), result.value) == (12, 18, -2)
     assert read_journal(path).trials[:12].equals(stored.trials)

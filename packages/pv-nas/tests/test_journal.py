@@ -52,7 +52,11 @@ def test_a_broken_run_gives_the_trials_of_an_unbroken_one(path, strategy, constr
             asked.append(str(choices))
             return choices["x"] + choices["y"] + choices["z"] < 9
 
-        start = [dict(x=8, y=8, z=8, op="a"), dict(x=0, y=0, z=0, op="a"), dict(x=1, y=3, z=0, op=None)]
+        start = [
+            {"x": 8, "y": 8, "z": 8, "op": "a"},
+            {"x": 0, "y": 0, "z": 0, "op": "a"},
+            {"x": 1, "y": 3, "z": 0, "op": None},
+        ]
         return minimize(
             objective, SPACE, 45, 1, strategy, feasible=feasible if constrained else None, start=start, **more
         )

@@ -35,7 +35,7 @@ class Boundary:
 
     def learn(self, answers: Iterable[tuple[Point, bool]]) -> None:
         for point, accepted in answers:
-            features = np.concatenate(list(map(getitem, self.bases, point)))
+            features = np.concatenate([basis[index] for basis, index in zip(self.bases, point, strict=False)])
             spread = self.covariance @ features
             deviation = math.sqrt(spread @ features + NOISE**2)
             step = spread / (-deviation if accepted else deviation)

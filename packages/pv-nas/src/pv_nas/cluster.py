@@ -90,7 +90,7 @@ class Cluster:
         del self.calls[call]
         self.idle.append(worker)
         self.failed_starts = 0
-        return job and (job.choices, trial, trial.seconds)
+        return (job.choices, trial, trial.seconds) if job else None
 
     def _mourn(self, job: Job | None, error: Exception) -> Finished | None:
         if job is None:
