@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import signal
 import subprocess
@@ -136,6 +137,7 @@ def test_a_running_search_is_locked_and_a_killed_one_goes_on(path):
         lambda text: text[:-60] + bytes(4096),
         lambda text: text[: text.index(b"\n")],
         lambda text: b"",
+        lambda text: "\n".join(json.dumps(json.loads(line), sort_keys=True) for line in text.splitlines()).encode(),
         lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n\r\n"),
     ],
 )

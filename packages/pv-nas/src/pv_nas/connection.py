@@ -67,7 +67,7 @@ def _join(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), TIMEOUT_S).close()
     except (OSError, ValueError) as error:
         raise SearchError(f"{failure}: {getattr(error, 'strerror', None) or error}") from None
-    with patch.dict(os.environ, RAY_gcs_server_port_wait_time_s="2"):  # attempts, if something else answers there
+    with patch.dict(os.environ, RAY_gcs_server_port_wait_time_s="1"):  # attempts, if something else answers there
         _init(failure, address)
 
 

@@ -38,7 +38,7 @@ class Stamp(msgspec.Struct):
 
 
 class Header(Stamp):
-    space: dict[str, list[Any]]
+    space: list[tuple[str, list[Any]]]  # points depend on its order, which the keys of a JSON object need not keep
     strategy: str
     seed: int
     identity: Any
@@ -70,7 +70,7 @@ class Journal:
         return self.lines[-1].elapsed if self.lines else 0.0
 
     def trials(self) -> list[Trial]:
-        space, indices = self.header.space, _indices(self.header)
+        space, indices = dict(self.header.space), _indices(self.header)
         return [
             Trial(
                 {name: space[name][index] for name, index in indices.decode(line.point).items()},
@@ -101,7 +101,7 @@ class Journal:
 def read_journal(path: str | os.PathLike[str]) -> Result:
     """The result of the search in a journal, which may still be running. Values come back as JSON holds them."""
     journal = _read(Path(path))
-    return Result(list(journal.header.space), journal.trials(), journal.elapsed)
+    return Result(list(dict(journal.header.space)), journal.trials(), journal.elapsed)
 
 
 @contextmanager
@@ -111,7 +111,7 @@ def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: A
         identity = json.loads(json.dumps(identity, allow_nan=False, ensure_ascii=False).encode(errors="replace"))
     except (TypeError, ValueError) as error:
         raise TypeError(f"identity must be JSON: {error}") from None
-    header = Header(FORMAT, FORMAT_VERSION, _describe(space.values), _describe(strategy), seed, identity)
+    header = Header(FORMAT, FORMAT_VERSION, [*_describe(space.values).items()], _describe(strategy), seed, identity)
     with _locked(path) as target:
         with naming(path):
             stored = _read(path) if target.exists() and target.stat().st_size else None
@@ -184,7 +184,7 @@ def _torn(text: bytes) -> bool:
 
 def _indices(header: Header) -> Space:
     """The stored space with each value's index in its place, as different values may be stored alike."""
-    return Space({name: range(len(own)) for name, own in header.space.items()})
+    return Space({name: range(len(own)) for name, own in header.space})
 
 
 def _check(line: Line, seen: set[Point], indices: Space) -> None:
@@ -228,9 +228,11 @@ def _describe(value: Any) -> Any:
 
 
 def _differences(stored: Header, given: Header) -> Iterator[str]:
-    for name in ("space", "strategy", "seed", "identity"):
+    was, now = dict(stored.space), dict(given.space)
+    yield from _changes("space", was, now)
+    for name in ("strategy", "seed", "identity"):
         yield from _changes(name, getattr(stored, name), getattr(given, name))
-    if stored.space.keys() == given.space.keys() and list(stored.space) != list(given.space):
+    if was.keys() == now.keys() and list(was) != list(now):
         yield "the space's decisions were in another order"
 
 
