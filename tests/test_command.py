@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 
-@pytest.mark.parametrize("command", ["train", "predict", "evaluate", "profile", "info", "recipe", "demo"])
+@pytest.mark.parametrize("command", ["train", "predict", "evaluate", "profile", "info", "recipe", "demo", "search"])
 def test_help_has_an_example_and_imports_nothing_heavy(command):
     args = [sys.executable, "-X", "importtime", "-m", "pv_models", command, "--help"]
     done = subprocess.run(args, capture_output=True, text=True, check=True)

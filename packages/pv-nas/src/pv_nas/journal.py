@@ -112,7 +112,7 @@ def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: A
     except (TypeError, ValueError) as error:
         raise TypeError(f"identity must be JSON: {error}") from None
     header = Header(FORMAT, FORMAT_VERSION, [*_describe(space.values).items()], _describe(strategy), seed, identity)
-    with _locked(path) as target:
+    with locked(path) as target:
         with naming(path):
             stored = _read(path) if target.exists() and target.stat().st_size else None
         if stored is None or all(line.state == "failed" for line in stored.lines):
@@ -128,7 +128,7 @@ def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: A
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[Path]:
+def locked(path: Path) -> Iterator[Path]:
     """Yield the file behind any links. The system frees its lock when the process ends, however it ends."""
     with naming(path):
         target = path.resolve()

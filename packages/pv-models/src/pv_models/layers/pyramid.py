@@ -28,6 +28,10 @@ def neighbours_within(geometry: Geometry, target: Geometry | None, radius: float
 
 def nearest_rows(geometry: Geometry, target: Geometry) -> Tensor:
     """(M,): the geometry's nearest point to each of target's."""
+    return target.build(_nearest, geometry)
+
+
+def _nearest(target: Geometry, geometry: Geometry) -> Tensor:
     return nearest(geometry.pos, geometry.batch, target.pos, target.batch, 1)[:, 0]
 
 

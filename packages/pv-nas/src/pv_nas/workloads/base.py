@@ -15,6 +15,7 @@ from pv_nas.space import Choices
 
 Description = dict[str, Any]  # the JSON that `pv3d train --model FILE.json` takes
 Watch = Callable[[float, float], bool]  # given the share done and the loss after each step, whether to stop
+Proxy = Callable[[Description, Watch, Placement], float | None]
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,15 @@ class Workload(ABC):
     Attributes:
         example: pos, feat and batch of a typical batch, on which latency and multiply-adds are measured.
         identity: as JSON, what must be the same for a stopped search to go on. It follows the data's content.
+        steps: of a trial's training.
+        published: whether it is one of the papers' benchmarks.
     """
 
     space: NetworkSpace
     example: tuple[Tensor, ...]
     identity: dict[str, Any]
+    steps: int
+    published = False
 
     @abstractmethod
     def build(self, description: Description) -> Network:
@@ -48,7 +53,7 @@ class Workload(ABC):
 
     @property
     @abstractmethod
-    def proxy(self) -> Callable[[Description, Watch, Placement], float | None]:
+    def proxy(self) -> Proxy:
         """A short training, which returns the validation score in per cent, or None if it was told to stop.
 
         It depends on the description alone, and reads no test split. It is pickled for the workers of a cluster.

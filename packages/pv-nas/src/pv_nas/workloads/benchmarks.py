@@ -66,6 +66,7 @@ class BenchmarkWorkload(Workload):
         samples = benchmark.prepare_training(bar)
         self.recipe = benchmark.adapt(recipe)
         self._proxy = Proxy.within(benchmark, short := proxy_recipe(self.recipe, steps))
+        self.steps = short.steps or 0
         if benchmark.scorable:
             benchmark.prepare_test(bar)  # so that a fault in it is not found only after the search
 

@@ -1,0 +1,125 @@
+"""pv3d search: from the data to the winner, and from that to a trained model."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from pv_data.files import check_new_folder, naming
+from pv_models.checkpoint import RUN_MODEL
+from pv_models.cli import scans
+from pv_models.cli.screen import Report, Screen
+from pv_models.datasets import Found
+from pv_models.devices import Placement
+from pv_nas.cli._files import ARCHITECTURE, JOURNAL, REPORT, finished_report, write_json, write_trials
+from pv_nas.cli._settings import Settings
+from pv_nas.journal import locked
+from pv_nas.networks import NetworkSearch
+from pv_nas.result import Result
+from pv_nas.trial import Trial
+from pv_nas.workloads.base import Workload
+from pv_nas.workloads.benchmarks import BenchmarkWorkload
+from pv_nas.workloads.scans import ScanWorkload
+
+
+def run(
+    data: list[Path],
+    found: Found | None,
+    choices: dict[str, Any],
+    settings: Settings,
+    out: Path,
+    placement: Placement,
+    screen: Screen,
+    started: float,
+) -> Report:
+    if not (out / JOURNAL).exists():
+        check_new_folder(out)
+    with _workload(data, found, choices, settings, screen) as workload:
+        # Local workers keep all cores but one busy.
+        search = NetworkSearch(workload, settings.goal(workload.published), placement, 1 if settings.ray else None)
+        screen.say(
+            f"Latency:      of {search.conditions}; at least {search.latency_ms(workload.space.smallest):.3g} ms"
+        )
+        screen.say(f"Trials:       {workload.steps:,} steps each, for {search.goal}")
+        with locked(out / REPORT):
+            if report := finished_report(out, settings):
+                _try(search, replace(settings, minutes=None, trials=1, ray=None), out, screen, 0)  # to compare settings
+                screen.say(f"This search is finished; a larger budget goes on with it. Model: {out / RUN_MODEL}")
+                return report
+            result = _try(search, settings, out, screen, time.monotonic() - started)
+            earlier = max(result.seconds - (time.monotonic() - started), 0)
+            return _finish(search, result, settings, out, screen, started - earlier)
+
+
+@contextmanager
+def _workload(
+    data: list[Path],
+    found: Found | None,
+    choices: dict[str, Any],
+    settings: Settings,
+    screen: Screen,
+) -> Iterator[Workload]:
+    if not found:
+        with scans.prepare(data, options := scans.Options(seed=settings.seed, **choices), screen) as prepared:
+            yield ScanWorkload(prepared, options, settings.space, settings.steps_on_scans())
+    elif settings.space != "pids":
+        raise ValueError(f"--space {settings.space} is for LAS files; on {found[0].title} the space is pids")
+    else:
+        yield BenchmarkWorkload(*found, choices, seed=settings.seed, steps=settings.steps_on_others(), screen=screen)
+
+
+def _try(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, spent: float) -> Result:
+    """Run the trials that the journal lacks."""
+    identity = search.workload.identity | asdict(search.goal)
+    identity |= {"trial_steps": search.workload.steps, "steps": settings.steps, "strategy": settings.strategy}
+    identity |= {"latency_of": search.conditions} if search.goal.timed else {}
+
+    def show(trial: Trial) -> None:
+        outcome = (
+            f"score {trial.measures['score']:.1f}" if trial.state == "complete" else trial.cause or "stopped early"
+        )
+        screen.say(f"Trial:        {outcome}{_costs(trial.measures)}")
+
+    return search.run(
+        strategy=settings.strategy,
+        seed=settings.seed,
+        budget=settings.trials,
+        seconds=None if settings.trials else max(settings.search_seconds - spent, 0),
+        journal=out / JOURNAL,
+        identity=identity,
+        ray=settings.ray,
+        callback=show,
+    )
+
+
+def _finish(
+    search: NetworkSearch, result: Result, settings: Settings, out: Path, screen: Screen, started: float
+) -> Report:
+    """Train the winner in a folder of its own, so that an earlier model and its architecture stay until it is done."""
+    workload, folder = search.workload, out / f"training-{len(result.records)}"
+    write_trials(out, result, search.goal)
+    winner = search.choose(result, settings.strategy, settings.seed)
+    measures = search.measure(winner)
+    screen.say(f"Winner:       of {len(result.records):,} trials{_costs(measures)}")
+    write_json(folder / ARCHITECTURE, description := search.describe(winner))
+    budget = settings.final(time.monotonic() - started, workload.steps, workload.published)
+    report = workload.train(folder / ARCHITECTURE, folder, budget, search.placement, screen)
+
+    report |= {"model": str(out / RUN_MODEL), "architecture": description, **measures, "latency_of": search.conditions}
+    report |= {"trials": len(result.records), "budget": settings.budget, "seconds": time.monotonic() - started}
+    with naming(out):
+        (out / REPORT).unlink(missing_ok=True)
+        for name in RUN_MODEL, ARCHITECTURE:
+            (folder / name).replace(out / name)
+        write_json(out / REPORT, report)
+        shutil.rmtree(folder)
+    screen.overrun(report["seconds"], settings.seconds)
+    screen.say(f"Model: {report['model']}\nArchitecture: {out / ARCHITECTURE}")
+    return report
+
+
+def _costs(measures: dict[str, float]) -> str:
+    return f", {measures['latency_ms']:.3g} ms, {measures['parameters']:,.0f} parameters" if measures else ""
