@@ -77,7 +77,7 @@ def test_modelnet_is_divided_within_its_training_split(tmp_path):
 def test_a_short_proxy_scores_few_shapes_of_each_class(tmp_path):
     part = BenchmarkWorkload(ModelNet, write_shapes(tmp_path / "data", 100), steps=1).proxy.benchmark
     assert [str(shape["class"]) for shape in part.test] == ["bed"] * 10 + ["lamp"] * 10
-    assert (part.recipe.ema, part.recipe.norm_momentum, part.recipe.votes) == (0, 0.1, 1)
+    assert (part.recipe.optimizer, part.recipe.ema, part.recipe.norm_momentum) == ("adamw", 0, 0.1)
 
 
 @pytest.mark.parametrize(

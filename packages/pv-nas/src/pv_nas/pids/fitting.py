@@ -111,7 +111,7 @@ def _calibrate(predictor: Predictor, index: Tensor, target: Tensor) -> None:
     """Fit a line from output to target. Dropout leaves the outputs shrunk, which would overweight the cost."""
     predicted, (weight, bias) = predictor(index), predictor.top[-1].parameters()
     centred = predicted - predicted.mean()
-    slope = (centred @ target / (centred @ centred + 1e-8)).clamp(min=0)
+    slope = (centred @ target / (centred @ centred + 1e-8)).clamp(min=1e-3)  # the order stays
     weight.mul_(slope)
     bias.copy_(target.mean() + slope * (bias - predicted.mean()))
 

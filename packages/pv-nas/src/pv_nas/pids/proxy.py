@@ -34,7 +34,8 @@ _CHANGES: dict[str, dict[str, Any]] = {
     "semantickitti": {"epochs": 6, "steps_per_epoch": 750, "optimizer": "adam", "weight_decay": 6e-4},
 }
 _DROPOUT = {"modelnet40": 0.0, "semantickitti": 0.25}
-_SHORT: dict[str, Any] = {"ema": 0.0, "norm_momentum": 0.1, "smooth": True, "votes": 1}
+# In a few steps, its optimizers hardly move the loss, and its running means lag.
+_SHORT: dict[str, Any] = {"optimizer": "adamw", "ema": 0.0, "norm_momentum": 0.1, "smooth": True, "votes": 1}
 
 
 def proxy_recipe(final: Recipe, steps: int | None) -> Recipe:
