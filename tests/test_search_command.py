@@ -132,6 +132,20 @@ def test_other_families_by_minutes(pv3d, survey, tmp_path, family):
     assert trial.value == pytest.approx(np.log2(report["latency_ms"]) - trial.measures["score"])
 
 
+def test_a_stopped_final_training_goes_on_as_planned(pv3d, survey, tmp_path, monkeypatch):
+    budgets = []
+
+    def disk_full(workload, description, out, budget, *_):
+        budgets.append((description.read_text(), budget, workload.steps))
+        raise OSError("no space left")
+
+    monkeypatch.setattr(ScanWorkload, "train", disk_full)
+    for minutes in 0.001, 0.001, 0.003:
+        assert "no space" in pv3d("search", survey, "-o", tmp_path, "--minutes", minutes, fails=True).err
+    assert budgets[0] == budgets[1] != budgets[2]
+    assert budgets[2][2] == budgets[0][2] == 2
+
+
 def test_budgets_by_hand():
     def settings(**options):
         return Settings("pids", "shsade", 0, None, **options)
@@ -141,6 +155,7 @@ def test_budgets_by_hand():
     assert settings(minutes=5, steps=7).search_seconds == 300
     assert settings(trials=40).final(1e6, 250, False) == {"steps": 5000}
     assert settings(trials=40).final(1e6, 250, True) == {}
+    assert (settings().steps_of_trial("scans"), settings(minutes=1e4).steps_of_trial("scans")) == (248, 400)
     assert not settings(trials=40).goal(False).timed
 
 

@@ -235,7 +235,7 @@ def test_what_does_not_belong_together(pv3d, folder, modelnet, trained, run, til
         (("train", folder, "-o", out, "--model", "pvcnn"), "labels points, so it does not suit a folder of class"),
         (("train", folder, "-o", out, "--model", labeller), "labels points, so it does not suit a folder of class"),
         (("train", tile, "-o", out, "--model", "sonet"), "classifies whole shapes, so it does not suit LAS files"),
-        (("train", folder, "-o", out, "--model", text), "bad.json: is not a PIDS description"),
+        (("train", folder, "-o", out, "--model", text), "bad.json: is not the description"),
         (("train", folder, "-o", out, "--model", tmp_path / "no.json"), "no.json: no such file"),
         (("train", folder, "-o", out, "--class", "a=1"), "--class does not apply"),
         (("train", folder, "-o", out, "--set", "sphere=4"), "sphere applies only to semantickitti and frames"),

@@ -104,6 +104,11 @@ def read_journal(path: str | os.PathLike[str]) -> Result:
     return Result(list(dict(journal.header.space)), journal.trials(), journal.elapsed)
 
 
+def read_identity(path: Path) -> Any:
+    """The `identity` of the search in a journal, or None if it would be begun again."""
+    return (journal := _begun(path)) and journal.header.identity
+
+
 @contextmanager
 def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: Any) -> Iterator[Journal]:
     """Lock the journal of this search. One that is empty, or holds only failures, is begun again."""
@@ -113,9 +118,7 @@ def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: A
         raise TypeError(f"identity must be JSON: {error}") from None
     header = Header(FORMAT, FORMAT_VERSION, [*_describe(space.values).items()], _describe(strategy), seed, identity)
     with locked(path) as target:
-        with naming(path):
-            stored = _read(path) if target.exists() and target.stat().st_size else None
-        if stored is None or all(line.state == "failed" for line in stored.lines):
+        if (stored := _begun(path)) is None:
             text = msgspec.json.encode(header)
             with new_file(target, replace=True) as file:
                 file.write(text + b"\n")
@@ -145,6 +148,12 @@ def locked(path: Path) -> Iterator[Path]:
         yield target
     finally:
         lock.release()
+
+
+def _begun(path: Path) -> Journal | None:
+    with naming(path):
+        journal = _read(path) if path.exists() and path.stat().st_size else None
+    return journal if journal and any(line.state != "failed" for line in journal.lines) else None
 
 
 def _read(path: Path) -> Journal:

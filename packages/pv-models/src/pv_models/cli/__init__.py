@@ -135,9 +135,11 @@ def train(
 
             plan = compose(found[0], recipe, parse_settings(settings or []) | shared | changes)
             choices |= for_files
-            screen.result(reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen, started))
+            report = reproduce.run(*found, choices, plan, out, not no_evaluate, placement, screen, started)
         else:
-            screen.result(scans.run(data, out, scans.Options(**shared, **for_files), placement, screen, started))
+            report = scans.run(data, out, scans.Options(**shared, **for_files), placement, screen, started)
+    screen.say(f"Model: {' and '.join(report[key] for key in ('model', 'peer') if key in report)}")
+    screen.result(report)
 
 
 @app.command()

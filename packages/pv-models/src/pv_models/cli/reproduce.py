@@ -69,7 +69,7 @@ def run(
     for model, path in zip(models, files.values(), strict=True):
         model.origin = origin
         save_model(model, path)
-    screen.say(f"Trained {steps:,} steps in {seconds:,.0f} s. Model: {' and '.join(map(str, files.values()))}")
+    screen.say(f"Trained {steps:,} steps in {seconds:,.0f} s.")
 
     report: Report = {name: str(path) for name, path in files.items()} | {"data": str(root), **origin.describe()}
     report |= {"seed": recipe.seed, "batch": batches.size, "training_seconds": seconds, "protocol": None}

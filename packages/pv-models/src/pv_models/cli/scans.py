@@ -87,7 +87,6 @@ def run(data: list[Path], out: Path, options: Options, placement: Placement, scr
     with pv_data.new_file(out / "report.json") as written:
         written.write(json.dumps(report, indent=2).encode())
     screen.overrun(report["seconds"], options.budget)
-    screen.say(f"Model: {report['model']}")
     return report
 
 

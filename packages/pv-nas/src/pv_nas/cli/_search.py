@@ -14,9 +14,20 @@ from pv_models.cli import scans
 from pv_models.cli.screen import Report, Screen
 from pv_models.datasets import Found
 from pv_models.devices import Placement
-from pv_nas.cli._files import ARCHITECTURE, JOURNAL, REPORT, finished_report, write_json, write_trials
+from pv_nas.cli._files import (
+    ARCHITECTURE,
+    JOURNAL,
+    PLAN,
+    REPORT,
+    TRAINING,
+    Plan,
+    finished_report,
+    stopped_plan,
+    write_json,
+    write_trials,
+)
 from pv_nas.cli._settings import Settings
-from pv_nas.journal import locked
+from pv_nas.journal import locked, read_identity
 from pv_nas.networks import NetworkSearch
 from pv_nas.result import Result
 from pv_nas.trial import Trial
@@ -37,21 +48,22 @@ def run(
 ) -> Report:
     if not (out / JOURNAL).exists():
         check_new_folder(out)
+    elif isinstance(begun := read_identity(out / JOURNAL), dict) and isinstance(begun.get("trial_steps"), int):
+        settings = replace(settings, trial_steps=settings.trial_steps or begun["trial_steps"])  # for any budget
     with _workload(data, found, choices, settings, screen) as workload:
         # Local workers keep all cores but one busy.
         search = NetworkSearch(workload, settings.goal(workload.published), placement, 1 if settings.ray else None)
-        screen.say(
-            f"Latency:      of {search.conditions}; at least {search.latency_ms(workload.space.smallest):.3g} ms"
-        )
+        least = search.latency_ms(workload.space.smallest)
+        screen.say(f"Latency:      of {search.conditions}; the smallest network takes {least:.3g} ms")
         screen.say(f"Trials:       {workload.steps:,} steps each, for {search.goal}")
         with locked(out / REPORT):
-            if report := finished_report(out, settings):
-                _try(search, replace(settings, minutes=None, trials=1, ray=None), out, screen, 0)  # to compare settings
+            report, plan = finished_report(out, settings), stopped_plan(out, settings)
+            if report or plan:  # this runs no trial, but refuses other data and settings
+                _try(search, replace(settings, minutes=None, trials=1), out, screen, 0)
+            if report:
                 screen.say(f"This search is finished; a larger budget goes on with it. Model: {out / RUN_MODEL}")
                 return report
-            result = _try(search, settings, out, screen, time.monotonic() - started)
-            earlier = max(result.seconds - (time.monotonic() - started), 0)
-            return _finish(search, result, settings, out, screen, started - earlier)
+            return _train(search, plan or _plan(search, settings, out, screen, started), settings, out, screen)
 
 
 @contextmanager
@@ -64,11 +76,12 @@ def _workload(
 ) -> Iterator[Workload]:
     if not found:
         with scans.prepare(data, options := scans.Options(seed=settings.seed, **choices), screen) as prepared:
-            yield ScanWorkload(prepared, options, settings.space, settings.steps_on_scans())
+            yield ScanWorkload(prepared, options, settings.space, settings.steps_of_trial("scans"))
     elif settings.space != "pids":
         raise ValueError(f"--space {settings.space} is for LAS files; on {found[0].title} the space is pids")
     else:
-        yield BenchmarkWorkload(*found, choices, seed=settings.seed, steps=settings.steps_on_others(), screen=screen)
+        steps = settings.steps_of_trial(found[0].name)
+        yield BenchmarkWorkload(*found, choices, seed=settings.seed, steps=steps, screen=screen)
 
 
 def _try(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, spent: float) -> Result:
@@ -95,21 +108,32 @@ def _try(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, s
     )
 
 
-def _finish(
-    search: NetworkSearch, result: Result, settings: Settings, out: Path, screen: Screen, started: float
-) -> Report:
-    """Train the winner in a folder of its own, so that an earlier model and its architecture stay until it is done."""
-    workload, folder = search.workload, out / f"training-{len(result.records)}"
+def _plan(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, started: float) -> Plan:
+    """Run the trials, and choose the winner."""
+    workload, preparing = search.workload, time.monotonic() - started
+    result = _try(search, settings, out, screen, preparing)
+    started = time.monotonic() - result.seconds - preparing  # as if earlier sittings had come just before
     write_trials(out, result, search.goal)
     winner = search.choose(result, settings.strategy, settings.seed)
-    measures = search.measure(winner)
-    screen.say(f"Winner:       of {len(result.records):,} trials{_costs(measures)}")
-    write_json(folder / ARCHITECTURE, description := search.describe(winner))
-    budget = settings.final(time.monotonic() - started, workload.steps, workload.published)
-    report = workload.train(folder / ARCHITECTURE, folder, budget, search.placement, screen)
+    measures, spent = search.measure(winner), time.monotonic() - started
+    training = settings.final(spent, workload.steps, workload.published)
+    plan = Plan(settings.budget, len(result.records), spent, search.describe(winner), measures, training)
+    if (out / TRAINING / PLAN).exists():  # of another budget
+        shutil.rmtree(out / TRAINING)
+    write_json(out / TRAINING / PLAN, asdict(plan))
+    return plan
 
-    report |= {"model": str(out / RUN_MODEL), "architecture": description, **measures, "latency_of": search.conditions}
-    report |= {"trials": len(result.records), "budget": settings.budget, "seconds": time.monotonic() - started}
+
+def _train(search: NetworkSearch, plan: Plan, settings: Settings, out: Path, screen: Screen) -> Report:
+    """In a folder of its own, so that an earlier model and its architecture stay until this one is done."""
+    folder, started = out / TRAINING, time.monotonic() - plan.seconds
+    screen.say(f"Winner:       after {plan.trials:,} trials{_costs(plan.measures)}")
+    write_json(folder / ARCHITECTURE, plan.architecture)
+    report = search.workload.train(folder / ARCHITECTURE, folder, plan.training, search.placement, screen)
+
+    report |= {"model": str(out / RUN_MODEL), "architecture": plan.architecture, **plan.measures}
+    report |= {"latency_of": search.conditions, "trials": plan.trials, "budget": plan.budget}
+    report["seconds"] = time.monotonic() - started
     with naming(out):
         (out / REPORT).unlink(missing_ok=True)
         for name in RUN_MODEL, ARCHITECTURE:

@@ -11,8 +11,14 @@ from pv_nas.pids.spaces import WIDENING
 DEFAULT_MINUTES = 30.0
 FINAL_SHARE = 1 / 3  # of the minutes, or with --trials of the steps
 LEAST_FINAL_STEPS = 1000
-SCAN_STEPS = 250  # of a trial on LAS files
-PIDS_STEPS = 3500
+# By the kind of data: roughly the seconds of a training step on a CPU, and the most steps that a trial needs.
+_STEPS = {
+    "scans": (0.05, 400),
+    "shapes": (0.15, 1000),
+    "frames": (3.0, 1000),
+    "modelnet40": (0.5, 3500),
+    "semantickitti": (0.5, 4500),
+}
 _MEASURES: dict[str, Any] = {"latency": "latency_ms", "multiply-adds": "multiply_adds", "parameters": "parameters"}
 
 
@@ -61,13 +67,12 @@ class Settings:
         widening = self.width or (WIDENING if published else 1.0)
         return Goal(_MEASURES[cost], weight, self.max_latency, self.max_parameters, widening)
 
-    def steps_on_scans(self) -> int:
-        """Of a trial. A short budget takes shorter trials, so that there are enough of them."""
-        return self.trial_steps or round(min(max(self.seconds / 6, 30), SCAN_STEPS))
-
-    def steps_on_others(self) -> int | None:
-        """Their steps take about ten times as long. None is the workload's own length."""
-        return self.trial_steps or (None if self.trials else round(min(max(self.seconds / 15, 10), PIDS_STEPS)))
+    def steps_of_trial(self, kind: str) -> int | None:
+        """More minutes give more trials and longer ones alike. None is the length that suits this kind of data."""
+        if self.trial_steps or self.trials:
+            return self.trial_steps
+        step_seconds, most = _STEPS[kind]
+        return min(math.ceil(1.6 * math.sqrt(self.search_seconds / step_seconds)), most)
 
     def final(self, spent: float, trial_steps: int, published: bool) -> dict[str, float]:
         """The budget of the final training, after so many seconds."""

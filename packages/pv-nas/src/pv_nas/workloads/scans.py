@@ -28,13 +28,14 @@ from pv_models.task import Task
 from pv_nas.workloads.base import Description, Watch, Workload
 from pv_nas.workloads.scan_spaces import SPACES
 
-KEPT_BATCHES, SCORED_BLOCKS = 64, 64
+STEPS, KEPT_BATCHES, SCORED_BLOCKS = 250, 64, 64
 
 
 class ScanWorkload(Workload):
     """`steps` is the length of a trial's training."""
 
-    def __init__(self, prepared: scans.Prepared, options: scans.Options, family: str, steps: int) -> None:
+    def __init__(self, prepared: scans.Prepared, options: scans.Options, family: str, steps: int | None) -> None:
+        steps = steps or STEPS
         self.prepared, self.options, self.space, self.steps = prepared, options, SPACES[family], steps
         task, blocks = prepared.task, prepared.blocks
         samples = blocks.samples(options.seed)
