@@ -1,102 +1,125 @@
-"""SHSADE whose trial vectors are screened by a surrogate."""
+"""SHSADE whose trial vectors are screened by a surrogate, so that only the most promising one is evaluated."""
 
 from collections.abc import Set
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from threadpoolctl import ThreadpoolController
 
 from pv_nas.space import Point, Space
 from pv_nas.strategies.adaptation import Adaptation, gain
 from pv_nas.strategies.base import Proposal, Strategy
 from pv_nas.strategies.mutation import cross, donors
-from pv_nas.strategies.surrogate import P, Surrogate
+from pv_nas.strategies.surrogate import Surrogate
 
-P.update(init=6, pop=10, trials=96, rounds=3, kappa=1.5, ei=0, redraw=1.0, polish=1, keep=150, lhs=1)
+DESIGN = 6  # points before the first fit
+POPULATION, ELITE = 10, 2
+GENERATIONS = 20  # of the schedule of F; each is as many results as the population has members
+TRIALS = 96  # in each round of screening
+OPTIMISM = 1.8  # in posterior deviations
+KEPT, RECENT = 128, 40  # the surrogate knows so many results: the latest, and the best of the others
+MOST_OUT = 64  # of the trials that are out, it knows the latest
+
+
+class Member(NamedTuple):
+    """A point in a round of screening. Lower scores are better."""
+
+    score: float
+    point: Point
+    origin: float  # the value of the evaluated point that it descends from
+    setting: np.void | None = None  # of the mutation that made it
 
 
 class Shsade(Strategy):
+    """The best results are the population. For each proposal it evolves a few rounds on the surrogate alone."""
+
+    rounds = 3
+
     def __init__(self, space: Space, random: np.random.Generator, budget: int | None) -> None:
         super().__init__(space, random, budget)
-        self.adaptation, self.surrogate = Adaptation(random, 20), Surrogate(space, random)
+        self.adaptation, self.surrogate = Adaptation(random, GENERATIONS), Surrogate(space, random)
+        strata = random.permuted(np.tile(np.arange(DESIGN)[:, None], len(space.sizes)), axis=0)  # a Latin hypercube
+        self.design = ((strata + random.random(strata.shape)) / DESIGN * space.sizes).astype(int).tolist()
         self.points, self.values = np.empty((0, len(space.sizes)), int), np.empty(0)
-        self.ended = []
-        n = P["init"]
-        strata = random.permuted(np.tile(np.arange(n)[:, None], len(space.sizes)), axis=0)
-        self.design = list(((strata + random.random(strata.shape)) / n * space.sizes).astype(int)) if P["lhs"] else []
+        self.out: dict[Point, None] = {}  # as proposed, in order
+        self.ended: list[tuple[np.void | None, float]] = []
         self.fits = 0
 
     def propose(self, taken: Set[Point]) -> Proposal:
-        if len(self.values) < P["init"]:
-            return Proposal(tuple(self.design.pop().tolist()) if self.design else self.space.draw(self.random))
-        self.surrogate.fit(self.points, self.values, P["steps"] if self.fits else P["first"])
-        self.fits += 1
-        best = self.surrogate.fitted.argsort()[: P["pop"]]
-        members, scores, origins = self.points[best], self.surrogate.fitted[best], self.values[best]
-        seen, found = set(), None
-        for turn in range(P["rounds"] + P["polish"]):
-            if turn < P["rounds"]:
-                settings = self.adaptation.draw(P["trials"])
-                parents = self.random.integers(len(members), size=P["trials"])
-                trials, origin = self._vary(members, scores, parents, settings), origins[parents]
-            else:
-                trials = self._near(np.array([members[0], self.points[best[0]]]))
-                settings, origin = found[3][:1].repeat(len(trials)), origins[:1].repeat(len(trials))
-            fresh = [
-                i
-                for i, p in enumerate(map(tuple, trials.tolist()))
-                if p not in taken and p not in seen and not seen.add(p)
-            ]
-            new = trials[fresh], self._score(trials[fresh]), origin[fresh], settings[fresh]
-            found = new if found is None else [np.concatenate(pair) for pair in zip(found, new)]
-            order = found[1].argsort()[: P["pop"]]
-            found = [column[order] for column in found]
-            if len(order) >= 4:
-                members, scores, origins = found[:3]
-            elif not len(order):
-                return Proposal(self.space.draw(self.random))
-        return Proposal(tuple(found[0][0].tolist()), (float(found[2][0]), found[3][0]))
+        if len(self.values) < DESIGN and self.design:
+            return Proposal(tuple(self.design.pop()))
+        if len(self.values) >= DESIGN and self.values.min() < self.values.max():
+            with _libraries().limit(limits=1, user_api="blas"):  # threads slow such small matrices down
+                found = self._screen(self._population(), taken)
+            if found:
+                self.out = dict.fromkeys([*self.out, found[0].point][-MOST_OUT:])
+                return Proposal(found[0].point, found[0])
+        return super().propose(taken)
 
-    def _score(self, trials):
-        mean, sd = self.surrogate.predict(trials)
-        if P["ei"]:
-            z = (self.surrogate.fitted.min() - mean) / sd
-            return -sd * (z * ndtr(z) + np.exp(-z * z / 2) / 2.5066)
-        return mean - P["kappa"] * sd
-
-    def _near(self, centres):
-        sizes = self.space.sizes
-        decision = np.repeat(np.arange(len(sizes)), sizes - 1)
-        shift = np.concatenate([np.arange(1, size) for size in sizes])
-        keep = self.random.permutation(len(shift))[:128]
-        decision, shift = decision[keep], shift[keep]
-        near = centres[:, None].repeat(len(shift), 1)
-        near[:, np.arange(len(shift)), decision] += shift
-        return near.reshape(-1, len(sizes)) % sizes
-
-    def _vary(self, members, scores, parents, settings):
-        random, sizes = self.random, self.space.sizes
-        chosen, weights = donors(random, settings, parents, scores, max(2, len(members) // 4), len(members))
-        given = members[chosen]
-        shape = len(parents), len(sizes)
-        mutants = (
-            np.floor(np.einsum("tm,tmd->td", weights, given) + random.random(shape)).astype(int).clip(0, sizes - 1)
-        )
-        if not self.space.ordered.all():
-            edges = weights.clip(0).cumsum(1)
-            pick = (random.random(shape)[:, None] * edges[:, 3:, None] > edges[:, :3, None]).sum(1)
-            mutants = np.where(self.space.ordered, mutants, np.take_along_axis(given, pick[:, None], 1)[:, 0])
-        trials = cross(random, mutants, members[parents], settings["rate"])
-        return np.where(
-            random.random(shape) < P["redraw"] / len(sizes), (random.random(shape) * sizes).astype(int), trials
-        )
-
-    def observe(self, point: Point, value: float, note) -> None:
+    def observe(self, point: Point, value: float, note: Member | None) -> None:
         self.points, self.values = np.vstack([self.points, point]), np.append(self.values, value)
-        if len(self.values) > P["keep"]:
-            worst = self.values[: -P["keep"] // 3].argmax()
+        if len(self.values) > KEPT:
+            worst = self.values[:-RECENT].argmax()
             self.points, self.values = np.delete(self.points, worst, 0), np.delete(self.values, worst)
-        if note is not None:
-            self.ended.append((note[1], gain(note[0], value)))
-            if len(self.ended) == 10:
-                self.adaptation.learn(*map(np.array, zip(*self.ended)))
-                self.ended = []
+        if note is None:
+            return
+        self.out.pop(note.point, None)
+        if note.point == point:  # a substitute says nothing about the setting
+            self.ended.append((note.setting, gain(note.origin, value)))
+        if len(self.ended) == POPULATION:
+            self.adaptation.learn(*map(np.array, zip(*self.ended, strict=True)))
+            self.ended = []
+
+    def _population(self) -> list[Member]:
+        """Bring the surrogate up to date. Members are ranked by its mean, which sees through noise."""
+        # Each result moves the hyperparameters less than the one before.
+        steps = 20 if self.fits == 0 else 3 if self.fits < 100 else int(self.fits % 4 == 0)
+        self.surrogate.fit(self.points, self.values, steps)
+        self.fits += 1
+        if self.out:
+            self.surrogate.expect(np.array(list(self.out)))
+        fitted = self.surrogate.fitted
+        best = fitted.argsort(kind="stable")[:POPULATION]
+        return list(map(Member, fitted[best], map(tuple, self.points[best].tolist()), self.values[best].tolist()))
+
+    def _screen(self, members: list[Member], taken: Set[Point]) -> list[Member]:
+        """The most promising points that are not taken, best first."""
+        found: list[Member] = []
+        for _ in range(self.rounds):
+            settings, parents = self.adaptation.draw(TRIALS), self.random.integers(len(members), size=TRIALS)
+            trials = self._vary(members, parents, settings)
+            mean, deviation = self.surrogate.predict(trials)
+            scores, seen, count = mean - OPTIMISM * deviation, {member.point for member in found}, len(found)
+            for row in scores.argsort(kind="stable"):
+                if (point := tuple(trials[row].tolist())) not in seen and point not in taken:
+                    seen.add(point)
+                    found.append(Member(scores[row], point, members[parents[row]].origin, settings[row]))
+                    if len(found) == count + POPULATION:
+                        break
+            found = sorted(found, key=lambda member: member.score)[:POPULATION]
+            if len(found) >= 4:  # as a mutation needs
+                members = found
+        return found
+
+    def _vary(self, members: list[Member], parents: np.ndarray, settings: np.ndarray) -> np.ndarray:
+        """(T, D) trial vectors, as indices."""
+        random, sizes = self.random, self.space.sizes
+        points, scores = np.array([member.point for member in members]), np.array([member.score for member in members])
+        chosen, weights = donors(random, settings, parents, scores, ELITE, len(members))
+        given, chance = points[chosen], random.random((len(parents), len(sizes)))
+        rounded = (np.einsum("tm,tmd->td", weights, given) + chance).clip(0, sizes - 1).astype(int)
+        # Values without an order cannot be added up, so one donor's is copied, with its weight as the chance.
+        edges = weights.clip(0).cumsum(1)[:, :, None]
+        donor = (chance[:, None] * edges[:, 3:] > edges[:, :3]).sum(1, keepdims=True)
+        mutants = np.where(self.space.ordered, rounded, np.take_along_axis(given, donor, 1)[:, 0])
+        trials = cross(random, mutants, points[parents], settings["rate"])
+        # Differences alone cannot bring back a value that the population has lost.
+        rows, columns = np.nonzero(random.random(trials.shape) < 1 / len(sizes))
+        trials[rows, columns] = random.integers(sizes[columns])
+        return trials
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -4,151 +4,115 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pv_nas.space import Space
+from pv_nas.strategies.features import Features
 from pv_nas.strategies.mutation import excess
 
-P = dict(
-    warp=1.0,
-    decay=1.0,
-    add=0.0,
-    shared=-1.0,
-    full=0.0,
-    reach=-1.0,
-    noise=-4.0,
-    rough=0.0,
-    sd=1.5,
-    nsd=2.5,
-    ard=0.7,
-    rsd=1.0,
-    steps=3,
-    trend=-3.0,
-    group=0.5,
-    first=20,
-    unord=0.0,
-    clip=30.0,
-    lsd=1.0,
-)
-WIDEST = 16
+# The mean and deviation of each hyperparameter's logarithm, before any result.
+PRIOR = {
+    "own": (-0.3, 0.7),  # the effect of each decision alone
+    "shared": (-1.0, 0.7),  # an effect that the decisions of a kind have in common
+    "trend": (-2.5, 0.7),  # a slope that all ordered decisions have in common
+    "joint": (0.9, 0.7),  # interactions
+    "decay": (-1.5, 0.5),  # how fast they fade with distance
+    "noise": (-3.0, 1.8),
+    "bend": (-1.0, 0.7),  # the weight of bends, where slopes have 1
+}
+WEIGHT = 0.0, 0.5  # the same for the weight of each decision, and of each kind
+JITTER = 1e-6
+WORST = 30  # in typical distances from the best
 
 
 def warp(values: np.ndarray) -> np.ndarray:
-    above = excess(values)
-    positive = above[above > 0]
-    typical = max(np.median(above), positive.min()) if len(positive) else 1
-    warped = np.log(np.minimum(above, P["clip"] * typical) / typical + P["warp"])
+    """Standardised logarithms of the distance from the best, so that neither scale nor outliers hide the good end."""
+    above, failed = excess(values), np.isinf(values)
+    worse = above[(above > 0) & ~failed]
+    typical = np.median(worse) if len(worse) else 1
+    warped = np.log1p(np.minimum(above, WORST * typical) / typical)  # a failure ties with the worst result
     return (warped - warped.mean()) / (warped.std() or 1)
 
 
-def codes(size: int, ordered: bool, random: np.random.Generator) -> np.ndarray:
-    if ordered or size <= WIDEST + 1:
-        waves = np.arange(1, min(size, WIDEST + 1))
-        table = np.cos(np.pi * np.outer(np.arange(size) + 0.5, waves) / size) / waves ** (P["decay"] * ordered)
-    else:
-        table = random.standard_normal((size, WIDEST))
-    return table / np.sqrt(np.square(table).sum(1).mean())
-
-
 class Surrogate:
+    """Its kernel is 1 + own x·x' + shared s·s' + trend t t' + joint exp(-decay |x - x'|²), times a fitted scale.
+
+    x are the weighted features, and s and t their `sums`. It models the `warp` of the values.
+
+    Attributes:
+        logs: the hyperparameters of PRIOR, then the weights of the decisions and of their kinds.
+        fitted: (N,) the posterior mean at the points of the last `fit`.
+    """
+
     def __init__(self, space: Space, random: np.random.Generator) -> None:
-        count = len(space.sizes)
-        kinds: dict[str, int] = {}
-        kind = np.array([kinds.setdefault(repr(space.values[name]), len(kinds)) for name in space.free])
-        firsts = np.unique(kind, return_index=True)[1]
-        own = [codes(space.sizes[first], space.ordered[first], random) for first in firsts]
-        tables = [own[k] for k in kind]
-        self.decision = np.repeat(np.arange(count), [table.shape[1] for table in tables])
-        wave = np.concatenate([np.arange(table.shape[1]) for table in tables])
-        self.table = np.concatenate([table.T.ravel() for table in tables]) / np.sqrt(count)
-        lengths = space.sizes[self.decision]
-        self.starts = lengths.cumsum() - lengths
-        shared = np.unique(kind[self.decision] * WIDEST + wave, return_inverse=True)[1]
-        self.pool = np.eye(shared.max() + 1)[shared]
-        ordered = space.ordered[self.decision]
-        self.trend = (ordered & (wave == 0)).astype(float)
-        # log weight of each feature = design @ theta[6:]
-        self.design = np.column_stack(
-            [ordered & (wave > 0), np.eye(count)[self.decision], np.eye(len(kinds))[kind[self.decision]]]
-        )
-        self.centre = np.r_[
-            P["add"],
-            P["shared"],
-            P["trend"],
-            P["full"],
-            P["reach"],
-            P["noise"],
-            P["rough"],
-            np.zeros(count + len(kinds)),
-        ]
-        self.width = np.r_[
-            P["sd"],
-            P["sd"],
-            P["sd"],
-            P["sd"],
-            P["lsd"],
-            P["nsd"],
-            P["rsd"],
-            np.full(count, P["ard"]),
-            np.full(len(kinds), P["group"]),
-        ]
-        self.theta = self.centre.copy()
-        self.step, self.sign = 0.2 * self.width, np.zeros(len(self.theta))
+        self.features = Features(space, random)
+        self.decisions = len(space.sizes)
+        prior = [*PRIOR.values(), *[WEIGHT] * (self.decisions + self.features.kind.max() + 1)]
+        self.centres, self.widths = np.array(prior).T
+        self.logs = self.centres.copy()
+        self._strides, self._signs = 0.2 * self.widths, np.zeros(len(prior))
 
-    def features(self, points):
-        return self.table[self.starts + points[:, self.decision]]
-
-    def _embed(self, features):
-        scaled = features * self.scale
-        return scaled, scaled @ self.pool, scaled @ self.trend, np.square(scaled).sum(1)
-
-    def _parts(self, left, right):
-        dot = left[0] @ right[0].T
-        distance = self.amp[4] * (left[3][:, None] + right[3] - 2 * dot)
-        return dot, left[1] @ right[1].T, np.outer(left[2], right[2]), np.exp(-distance), distance
-
-    def _sum(self, parts):
-        return 1 + sum(a * part for a, part in zip(self.amp[:4], parts))
-
-    def _factor(self, features):
-        self.amp, self.scale = np.exp(self.theta[:6]), np.exp(self.design @ self.theta[6:] / 2)
-        self.own = self._embed(features)
-        parts = self._parts(self.own, self.own)
-        kernel = self._sum(parts)
-        kernel.flat[:: len(kernel) + 1] += self.amp[5] + 1e-6
-        self.root = lapack.dtrtri(lapack.dpotrf(kernel, lower=1)[0], lower=1)[0]
-        return parts
-
-    def fit(self, points, values, steps):
-        features, y = self.features(points), warp(values)
-        self.y = y
-        self.step = np.maximum(self.step, 0.05 * self.width)
+    def fit(self, points: np.ndarray, values: np.ndarray, steps: int) -> None:
+        """Take in (N, D) points, and move the hyperparameters so many steps up their posterior, by Rprop."""
+        self._points, self._targets = points, warp(values)
+        self._strides = np.maximum(self._strides, 0.05 * self.widths)
+        self._solve()
         for _ in range(steps):
-            parts = self._factor(features)
-            inverse = self.root.T @ self.root
-            alpha = inverse @ y
-            m = (np.outer(alpha, alpha) * len(y) / (y @ alpha + 1e-12) - inverse) / 2
-            a, (x, pooled, trend, _) = self.amp, self.own
-            full = a[3] * m * parts[3]
-            top = [a[i] * np.vdot(m, parts[i]) for i in range(4)] + [-np.vdot(full, parts[4]), a[5] * m.trace()]
-            each = (
-                x
-                * (
-                    (a[0] * m + 2 * a[4] * full) @ x
-                    - 2 * a[4] * full.sum(1)[:, None] * x
-                    + a[1] * (m @ pooled) @ self.pool.T
-                    + a[2] * np.outer(m @ trend, self.trend)
-                )
-            ).sum(0)
-            sign = np.sign(np.r_[top, each @ self.design] - (self.theta - self.centre) / self.width**2)
-            self.step = np.minimum(self.step * np.where(sign * self.sign < 0, 0.5, 1.2), 0.4 * self.width)
-            self.sign = sign
-            self.theta = self.theta + sign * self.step
-        self._factor(features)
-        self.white = self.root @ y
-        self.signal = (self.white @ self.white + 1e-12) / len(y)
-        self.fitted = y - self.amp[5] * (self.root.T @ self.white)
+            signs = np.sign(self.gradient())
+            self._strides = np.minimum(self._strides * np.where(signs * self._signs < 0, 0.5, 1.2), 0.4 * self.widths)
+            self.logs, self._signs = self.logs + signs * self._strides, signs
+            self._solve()
+        self.fitted = self._targets - (self._noise + JITTER) * (self._root.T @ self._white)
 
-    def predict(self, points):
-        new = self._embed(self.features(points))
-        cross = self._sum(self._parts(new, self.own)) @ self.root.T
-        a = self.amp
-        prior = 1 + a[0] * new[3] + a[1] * np.square(new[1]).sum(1) + a[2] * new[2] ** 2 + a[3]
-        return cross @ self.white, np.sqrt(self.signal * np.maximum(prior - np.square(cross).sum(1), 1e-12))
+    def expect(self, points: np.ndarray) -> None:
+        """Until the next `fit`, assume that these points will disappoint a little."""
+        mean, deviation = self.predict(points)
+        self._points, self._targets = np.vstack([self._points, points]), np.r_[self._targets, mean + deviation]
+        self._solve()
+
+    def predict(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and deviation of the warped value, without noise."""
+        x = self.features(points) * self._weights
+        sums = x @ self.features.sums
+        white = self._kernel(x, sums)[0] @ self._root.T
+        prior = 1 + self._own * np.square(x).sum(1) + np.square(sums) @ self._common + self._joint
+        return white @ self._white, np.sqrt(self._scale * np.maximum(prior - np.square(white).sum(1), 0))
+
+    def gradient(self) -> np.ndarray:
+        """Of the log posterior, by `logs`. The scale is at its best for any of them."""
+        x, features = self._x, self.features
+        alpha = self._root.T @ self._white
+        pull = (np.outer(alpha, alpha) / self._scale - self._root.T @ self._root) / 2  # the gradient by the kernel
+        joint = pull * self._interactions
+        by_own = self._own * (x * (pull @ x)).sum(0)
+        by_distance = 2 * self._decay * (x * (joint @ x - joint.sum(1)[:, None] * x)).sum(0)
+        pulled = pull @ self._sums * self._common
+        by_sum = (self._sums * pulled).sum(0)
+        by_feature = by_own + by_distance + (x * (pulled @ features.sums.T)).sum(0)
+        likelihood = np.concatenate([
+            [by_own.sum(), by_sum[:-1].sum(), by_sum[-1], joint.sum(), by_distance.sum(), self._noise * pull.trace()],
+            [by_feature @ features.bend],
+            np.bincount(features.decision, by_feature),
+            np.bincount(features.kind, by_feature),
+        ])  # fmt: skip
+        return likelihood - (self.logs - self.centres) / self.widths**2
+
+    def _solve(self) -> None:
+        features, (named, decisions, kinds) = (
+            self.features,
+            np.split(self.logs, np.cumsum([len(PRIOR), self.decisions])),
+        )
+        self._own, shared, trend, self._joint, self._decay, self._noise, bend = np.exp(named)
+        self._common = np.append(np.full(features.sums.shape[1] - 1, shared), trend)
+        self._weights = np.sqrt(bend**features.bend * np.exp(decisions[features.decision] + kinds[features.kind]))
+        self._x = features(self._points) * self._weights
+        self._sums, self._lengths = self._x @ features.sums, np.square(self._x).sum(1)
+        kernel, self._interactions = self._kernel(self._x, self._sums)
+        kernel.flat[:: len(kernel) + 1] += self._noise + JITTER
+        self._root = lapack.dtrtri(lapack.dpotrf(kernel, lower=1)[0], lower=1)[0]  # the Cholesky factor's inverse
+        self._white = self._root @ self._targets
+        self._scale = np.square(self._white).mean() or 1
+
+    def _kernel(self, x: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Against the known points: all of it, and its last term."""
+        dots = x @ self._x.T
+        distances = np.square(x).sum(1)[:, None] + self._lengths - 2 * dots
+        interactions = self._joint * np.exp(-self._decay * distances)
+        return 1 + self._own * dots + (sums * self._common) @ self._sums.T + interactions, interactions
