@@ -27,7 +27,7 @@ from .report.tables import fill, markdown
 
 ROOT = Path(__file__).parents[1]
 PAGE, RUNS = ROOT / "docs/search.md", ROOT / ".searches"
-MINUTES, STEPS, SEEDS = 24, 4000, 3
+MINUTES, STEPS, SEEDS = 20, 4000, 3
 LIMIT = 0.47  # of the hand-crafted network's latency: half, less the noise of measuring
 STRATEGIES = "shsade", "random"
 ROWS = {"hand-crafted": "Hand-crafted PIDS", "preset": "`pids.scan`", "shsade": "Searched", "random": "Random search"}

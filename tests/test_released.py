@@ -11,6 +11,7 @@ import torch
 from pv_data import LasReader, Scan
 from pv_models import load_model
 from pv_models.checkpoint import FORMAT_VERSION
+from pv_nas.pids import load_predictor
 
 VERSIONS = [Path(__file__).parent / "released" / str(version) for version in range(1, FORMAT_VERSION + 1)]
 
@@ -46,3 +47,9 @@ def test_a_tile_gets_the_same_labels(pv3d, folder, tmp_path):
     then, now = (laspy.read(path).classification for path in (folder / "labelled.laz", tmp_path / "again.laz"))
     assert len(set(then)) == 3
     assert np.sum(then != now) <= 2  # another processor may round a near tie the other way
+
+
+def test_a_predictor_gives_the_same_scores():
+    predictor = load_predictor(VERSIONS[0] / "predictor.safetensors")
+    scores = predictor.predict([{"depth": 1, "op": "a"}, {"depth": 3, "op": "a"}, {"depth": 3, "op": "b"}])
+    assert scores.tolist() == pytest.approx([63.5877, 19.5750, 18.4374], abs=0.01)
