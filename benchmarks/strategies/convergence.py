@@ -25,7 +25,7 @@ def redraw(path):
             low, median, high = np.percentile(regrets(name, strategy, RUNS), [25, 50, 75], axis=0)[:, SHOWN - 1]
             axes.fill_between(SHOWN, low, high, color=colour, alpha=0.15, linewidth=0)
             axes.plot(SHOWN, median, color=colour, label=label)
-            print(f"{title}, {label}: median regret {median[-1]:.2f} at {BUDGET}", flush=True)
+            print(f"{title}, {label}: median regret {median[-1]:z.2f} at {BUDGET}", flush=True)
         axes.set(title=title, xlabel="Evaluations", xlim=(0, BUDGET), ylim=(-0.05, 2))
     grid[0].set_ylabel("Points below the best known score")
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(LINES), frameon=False)
