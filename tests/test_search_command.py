@@ -10,7 +10,7 @@ from matplotlib.image import imread
 
 from pv_data import generate_tile
 from pv_models import load_model
-from pv_nas import read_journal
+from pv_nas import costs, networks, read_journal
 from pv_nas.cli._settings import Settings
 from pv_nas.workloads.scans import ScanProxy, ScanWorkload
 
@@ -140,10 +140,21 @@ def test_a_stopped_final_training_goes_on_as_planned(pv3d, survey, tmp_path, mon
         raise OSError("no space left")
 
     monkeypatch.setattr(ScanWorkload, "train", disk_full)
-    for minutes in 0.001, 0.001, 0.003:
-        assert "no space" in pv3d("search", survey, "-o", tmp_path, "--minutes", minutes, fails=True).err
-    assert budgets[0] == budgets[1] != budgets[2]
-    assert budgets[2][2] == budgets[0][2] == 2
+    for minutes in 0.002, 0.002, 0.001, 0.003:
+        with pytest.raises(AssertionError, match="no space left") as failure:
+            pv3d("search", survey, "-o", tmp_path, "--minutes", minutes)
+        assert ("begun again" in str(failure.value)) == (minutes == 0.003)
+    assert budgets[0] == budgets[1] == budgets[2] != budgets[3]
+    assert budgets[3][2] == budgets[0][2] == 3
+
+
+def test_a_slower_moment_or_more_steps_do_not_lock_the_folder(pv3d, survey, tmp_path, monkeypatch):
+    (tmp_path / ".report.json.lock").touch()  # as a kill at the very start leaves it
+    command = "search", survey, "-o", tmp_path, "--trials", 1, "--trial-steps", 1, "--max-latency", 5, "--json"
+    for latency, asked, trained in (4, 2, 2), (6, 1, 2), (6, 3, 3):
+        monkeypatch.setattr(costs, "latency_ms", lambda *_, latency=latency: latency)
+        report = pv3d(*command, "--steps", asked).report
+        assert (report["steps"], report["latency_ms"]) == (trained, 4)
 
 
 def test_budgets_by_hand():
@@ -181,11 +192,13 @@ def write_semantickitti(root, random):
 @pytest.mark.parametrize(
     ("write", "options", "stem"), [(write_modelnet, (), 40), (write_semantickitti, ("--dataset", "semantickitti"), 20)]
 )
-def test_the_papers_route_ends_in_a_widened_network(pv3d, tmp_path, write, options, stem):
+def test_the_papers_route_ends_in_a_widened_network(pv3d, tmp_path, monkeypatch, write, options, stem):
+    monkeypatch.setattr(networks, "LEAST_RECORDS", 2)
     write(tmp_path / "data", np.random.default_rng(0))
     budget = "--trials", 2, "--trial-steps", 1, "--steps", 1, "--max-parameters", 800_000, "--strategy", "evolution"
     report = pv3d("search", tmp_path / "data", "-o", out := tmp_path / "run", *budget, *options, "--json").report
     assert load_model(out).config.stem == report["architecture"]["stem"] == stem
     assert report["parameters"] == parameters(out) <= 800_000
     assert json.loads((out / "journal.jsonl").read_text().splitlines()[0])["strategy"] == "random"
+    assert report["parameters"] not in pd.read_csv(out / "trials.csv")["parameters"].tolist()
     assert report["protocol"]

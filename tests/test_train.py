@@ -89,3 +89,19 @@ def test_a_preset_of_other_data_is_pointed_out(pv3d, tile, tmp_path):
 def test_a_preset_in_metres_is_refused(pv3d, tile, tmp_path, model):
     error = pv3d("train", tile, "-o", tmp_path / "run", "--model", model, "--steps", 1, fails=True).err
     assert "has its sizes in metres, but on LAS files they must be in block sides; try kpconv.scan, pids.scan" in error
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"family": "kpconv", "cell": 0}', "cell must be positive"),
+        ('{"family": "spvcnn", "voxel": "fine"}', "its voxel is wrong"),
+        ('{"family": "pvcnn", "point": [100000000]}', "the limit is 500,000,000"),
+        ('{"family": "pvcnn", "point": [9000000000000000000]}', "overflow"),
+    ],
+)
+def test_a_wrong_description_is_named(pv3d, tile, tmp_path, text, cause):
+    (path := tmp_path / "net.json").write_text(text)
+    error = pv3d("train", tile, "-o", tmp_path / "run", "--model", path, fails=True).err
+    assert error.startswith(f"error: {path}: ")
+    assert cause in error

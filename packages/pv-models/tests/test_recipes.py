@@ -45,7 +45,9 @@ def test_every_preset_of_modelnet_and_semantickitti_has_its_recipe():
         ("Net.JSON", "modelnet40", "clouds", "pids.modelnet40"),
     ],
 )
-def test_a_family_means_its_preset_for_the_data(name, preset, labels, chosen):
+def test_a_family_means_its_preset_for_the_data(name, preset, labels, chosen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "Net.JSON").write_text('{"stem": 8}')
     assert choose_model(name, preset, labels, "") == chosen
 
 

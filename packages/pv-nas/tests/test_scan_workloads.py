@@ -97,7 +97,7 @@ def test_a_latency_limit_holds_and_poor_trials_stop(prepared, monkeypatch):
 
     least = search.latency_ms(workload.space.smallest)
     with pytest.raises(SearchError, match="the smallest takes"):
-        NetworkSearch(workload, Goal(max_latency_ms=least - 1), Placement())
+        NetworkSearch(workload, Goal(max_latency_ms=least - 1), Placement()).check_limits()
     monkeypatch.setattr(networks, "PATIENCE", 20)
     tight = NetworkSearch(workload, Goal(max_latency_ms=least), Placement()).run("random", budget=100)
     assert 1 <= len(tight.records) <= 27  # only the three resolutions are free

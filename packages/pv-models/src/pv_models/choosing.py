@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from pv_models.descriptions import read_description
+from pv_models.descriptions import check_description, read_description
 from pv_models.networks.config import Labels
 from pv_models.registry import FAMILIES, list_models, preset_of
 
@@ -21,7 +21,9 @@ def choose_model(name: str, preset: str, labels: Labels, title: str) -> str:
 
     A family means this preset, or else its first that gives these labels. So does a description's file.
     """
-    name = read_description(name).family if _is_description(name) else name
+    if _is_description(name):
+        check_description(name, chosen := choose_model(read_description(name).family, preset, labels, title))
+        return chosen
     if name in FAMILIES:
         presets = [f"{name}.{own}" for own in FAMILIES[name].presets]
         name = min(presets, key=lambda own: (preset_of(own).labels != labels, own != f"{name}.{preset}"))

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
+import torch
 
 from pv_data.files import naming
-from pv_models.registry import FAMILIES
+from pv_models.devices import gist
+from pv_models.registry import FAMILIES, create_model
 
-MAX_BYTES = 2**20
+MAX_BYTES, MAX_PARAMETERS = 2**20, 500_000_000
 FROM_DATA = "in_channels", "num_classes", "categories"
 
 
@@ -39,7 +41,26 @@ def parse_description(found: dict[str, Any]) -> Described:
     _check_keys(found, hints)
     if not found:
         raise ValueError("it sets nothing")
-    return Described(family, {key: msgspec.convert(value, hints[key]) for key, value in found.items()})
+    return Described(family, {key: _convert(key, value, hints[key]) for key, value in found.items()})
+
+
+def check_description(path: str | PathLike[str], preset: str) -> None:
+    """Raise ValueError unless the file turns this preset into a network of a sensible size."""
+    settings = read_description(path).settings
+    try:
+        with torch.device("meta"):
+            size = sum(weight.numel() for weight in create_model(preset, **settings).parameters())
+    except (ValueError, RuntimeError, TypeError) as error:  # torch raises the last two for sizes that it cannot hold
+        raise ValueError(f"{path}: {gist(error)}") from error
+    if size > MAX_PARAMETERS:
+        raise ValueError(f"{path}: describes {size:,} parameters, and the limit is {MAX_PARAMETERS:,}")
+
+
+def _convert(key: str, value: Any, hint: Any) -> Any:
+    try:
+        return msgspec.convert(value, hint)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"its {key} is wrong: {error}") from error
 
 
 def _check_keys(found: dict[str, Any], hints: dict[str, Any]) -> None:

@@ -130,8 +130,12 @@ def open_journal(path: Path, space: Space, strategy: Any, seed: int, identity: A
         yield stored
 
 
+def lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
 @contextmanager
-def locked(path: Path) -> Iterator[Path]:
+def locked(path: Path, owner: Path | None = None) -> Iterator[Path]:
     """Yield the file behind any links. The system frees its lock when the process ends, however it ends."""
     with naming(path):
         target = path.resolve()
@@ -139,11 +143,11 @@ def locked(path: Path) -> Iterator[Path]:
             raise PointDataError(path, "is not a file; a journal is one, such as trials.jsonl")
         if not target.parent.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(target.with_name(f".{target.name}.lock"))
+        lock = FileLock(lock_of(target))
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            raise PointDataError(path, "is in use by a search that is still running") from None
+            raise PointDataError(owner or path, "is in use by a search that is still running") from None
     try:
         yield target
     finally:

@@ -1,6 +1,5 @@
 """Search a workload's networks for accuracy at a low cost, within limits."""
 
-import json
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,8 @@ from pv_nas.trial import Choices, Trial
 from pv_nas.workloads.base import Description, Proxy, Workload
 from pv_nas.workloads.benchmarks import BenchmarkWorkload
 
+WORKER_BYTES = 2 * 2**30  # of a cluster's memory, for the prepared data and a training
+LEAST_RECORDS = 20  # with fewer, a predictor would only guess
 TIMED = 20  # of the predictor's best networks
 PATIENCE = 200  # refusals in a row, after which the limits are taken to leave no further network
 
@@ -49,18 +50,17 @@ class Goal:
 
 
 class NetworkSearch:
-    """Costs are measured here, on `placement` and so many `threads`. Trials may be trained elsewhere.
-
-    Raises:
-        SearchError: if even the smallest network breaks a limit.
-    """
+    """Costs are measured here, on `placement` and so many `threads`. Trials may be trained elsewhere."""
 
     def __init__(self, workload: Workload, goal: Goal, placement: Placement, threads: int | None = None) -> None:
         self.workload, self.goal, self.placement = workload, goal, placement
         self.threads = threads or torch.get_num_threads()
         self._inputs = [tensor.to(placement.device) for tensor in workload.example]
-        self._latencies: dict[str, float] = {}
-        smallest = workload.space.smallest
+        self._latencies: dict[frozenset[Any], float] = {}
+
+    def check_limits(self) -> None:
+        """Raise SearchError if even the smallest network breaks one."""
+        goal, smallest = self.goal, self.workload.space.smallest
         if (count := self.parameters(smallest)) > (goal.max_parameters or math.inf):
             raise SearchError(f"no network has at most {goal.max_parameters:,} parameters: the smallest has {count:,}")
         if (latency := self.latency_ms(smallest)) > (goal.max_latency_ms or math.inf):
@@ -90,7 +90,7 @@ class NetworkSearch:
 
     def latency_ms(self, choices: Choices) -> float:
         """Measured once, so that the figure that met the limit is the one reported."""
-        if (key := json.dumps(choices, sort_keys=True)) not in self._latencies:
+        if (key := frozenset(choices.items())) not in self._latencies:
             with _threads(self.threads):
                 self._latencies[key] = costs.latency_ms(self._deployed(choices), self._inputs)
         return self._latencies[key]
@@ -122,8 +122,9 @@ class NetworkSearch:
         # Under a limit, refused networks are brought back towards those tried, of which this one is sure to fit.
         start = [*space.known, *[space.smallest] * bool(limited)]
         device = str(self.placement.device)
-        if options.get("ray") and device != "cpu":
-            device, options["resources"] = "cuda", {"GPU": 1}
+        if options.get("ray"):
+            device = self.placement.device.type
+            options["resources"] = {"memory": WORKER_BYTES, "GPU": int(device == "cuda")}
         trial = _Objective(self.workload.proxy, space.describe, device)
         feasible = within if limited else None
         options |= {"strategy": "random" if self.predicts else strategy, "feasible": feasible, "start": start}
@@ -133,8 +134,8 @@ class NetworkSearch:
         """The winner: the best trial, or the predictor's best network that is within the limits."""
         complete = [trial for trial in result.records if trial.state == "complete"]
         for trial in complete:  # of an earlier sitting
-            self._latencies[json.dumps(trial.choices, sort_keys=True)] = trial.measures["latency_ms"]
-        if not self.predicts or len(complete) < 2:
+            self._latencies[frozenset(trial.choices.items())] = trial.measures["latency_ms"]
+        if not self.predicts or len(complete) < LEAST_RECORDS:
             return result.best
         assert isinstance(self.workload, BenchmarkWorkload)
         goal, space, cost = self.goal, self.workload.space, self.workload.cost

@@ -1,7 +1,6 @@
 """The files of a search's folder."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -43,19 +42,19 @@ class Plan:
 @dataclass(frozen=True)
 class _Finished:
     budget: dict[str, float]
+    steps: int
 
 
 def finished_report(out: Path, settings: Settings) -> Report | None:
-    """The report, if the folder holds the model of a search with at least this budget."""
+    """The report, if the folder holds the model of a search with at least this budget and these steps."""
     if not ((out / RUN_MODEL).exists() and (out / ARCHITECTURE).exists() and (done := _read(out / REPORT, _Finished))):
         return None
-    enough = all(done.budget.get(key, -math.inf) >= own for key, own in settings.budget.items())
+    enough = settings.within(done.budget) and (settings.steps or 0) <= done.steps
     return _read(out / REPORT, Report) if enough else None
 
 
-def stopped_plan(out: Path, settings: Settings) -> Plan | None:
-    plan = _read(out / TRAINING / PLAN, Plan)
-    return plan if plan and plan.budget == settings.budget else None
+def stopped_plan(out: Path) -> Plan | None:
+    return _read(out / TRAINING / PLAN, Plan)
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -65,7 +64,7 @@ def write_json(path: Path, content: Any) -> None:
 
 def write_trials(out: Path, result: Result, goal: Goal) -> None:
     with new_file(out / "trials.csv", replace=True) as file:
-        result.trials.to_csv(file)
+        result.trials.to_csv(file, float_format="%.12g")
     for name, figure in ("convergence", convergence(result)), ("latency", trade_off(result, goal.max_latency_ms)):
         with new_file(out / f"{name}.png", replace=True) as file:
             figure.savefig(file, format="png", dpi=120)

@@ -1,10 +1,12 @@
 """pv3d search: from the data to the winner, and from that to a trained model."""
 
+import math
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ from pv_nas.cli._files import (
     write_trials,
 )
 from pv_nas.cli._settings import Settings
-from pv_nas.journal import locked, read_identity
+from pv_nas.journal import lock_of, locked, read_identity, read_journal
 from pv_nas.networks import NetworkSearch
 from pv_nas.result import Result
 from pv_nas.trial import Trial
@@ -46,24 +48,38 @@ def run(
     screen: Screen,
     started: float,
 ) -> Report:
-    if not (out / JOURNAL).exists():
+    if (out / JOURNAL).exists() or lock_of(out / REPORT).exists():
+        with locked(out / REPORT, out):  # a search that is running is noticed before the data is read
+            begun = read_identity(out / JOURNAL)
+    else:
+        begun = None
         check_new_folder(out)
-    elif isinstance(begun := read_identity(out / JOURNAL), dict) and isinstance(begun.get("trial_steps"), int):
+    if isinstance(begun, dict) and isinstance(begun.get("trial_steps"), int):
         settings = replace(settings, trial_steps=settings.trial_steps or begun["trial_steps"])  # for any budget
     with _workload(data, found, choices, settings, screen) as workload:
         # Local workers keep all cores but one busy.
         search = NetworkSearch(workload, settings.goal(workload.published), placement, 1 if settings.ray else None)
+        if not begun:  # timings vary, and must not lock anyone out of their run
+            search.check_limits()
         least = search.latency_ms(workload.space.smallest)
         screen.say(f"Latency:      of {search.conditions}; the smallest network takes {least:.3g} ms")
-        screen.say(f"Trials:       {workload.steps:,} steps each, for {search.goal}")
-        with locked(out / REPORT):
-            report, plan = finished_report(out, settings), stopped_plan(out, settings)
-            if report or plan:  # this runs no trial, but refuses other data and settings
-                _try(search, replace(settings, minutes=None, trials=1), out, screen, 0)
-            if report:
-                screen.say(f"This search is finished; a larger budget goes on with it. Model: {out / RUN_MODEL}")
-                return report
-            return _train(search, plan or _plan(search, settings, out, screen, started), settings, out, screen)
+        screen.say(f"Trials:       {_count(workload.steps, 'step')} each, for {search.goal}")
+        with locked(out / REPORT, out):
+            return _go_on(search, settings, out, screen, started)
+
+
+def _go_on(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, started: float) -> Report:
+    """Do what the folder lacks."""
+    report, plan = finished_report(out, settings), stopped_plan(out)
+    if report or plan:  # this runs no trial, but refuses other data and settings
+        _try(search, replace(settings, minutes=None, trials=1), out, screen, 0)
+    if report:
+        screen.say(f"This search is finished; a larger budget goes on with it. Model: {out / RUN_MODEL}")
+        return report
+    if plan and not (settings.within(plan.budget) and settings.steps in (None, plan.training.get("steps"))):
+        screen.notice("the budget has changed, so the stopped training of the winner will be begun again")
+        plan = None
+    return _train(search, plan or _plan(search, settings, out, screen, started), out, screen)
 
 
 @contextmanager
@@ -87,14 +103,14 @@ def _workload(
 def _try(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, spent: float) -> Result:
     """Run the trials that the journal lacks."""
     identity = search.workload.identity | asdict(search.goal)
-    identity |= {"trial_steps": search.workload.steps, "steps": settings.steps, "strategy": settings.strategy}
+    identity |= {"trial_steps": search.workload.steps, "strategy": settings.strategy}
     identity |= {"latency_of": search.conditions} if search.goal.timed else {}
 
+    numbers = count(len(read_journal(out / JOURNAL).records) if read_identity(out / JOURNAL) else 0)
+
     def show(trial: Trial) -> None:
-        outcome = (
-            f"score {trial.measures['score']:.1f}" if trial.state == "complete" else trial.cause or "stopped early"
-        )
-        screen.say(f"Trial:        {outcome}{_costs(trial.measures)}")
+        outcome = f"score {trial.measures['score']:.1f}" if trial.state == "complete" else "stopped early"
+        screen.say(f"{f'Trial {next(numbers)}:':14}{trial.cause or outcome}{_costs(trial.measures)}")
 
     return search.run(
         strategy=settings.strategy,
@@ -115,6 +131,8 @@ def _plan(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, 
     started = time.monotonic() - result.seconds - preparing  # as if earlier sittings had come just before
     write_trials(out, result, search.goal)
     winner = search.choose(result, settings.strategy, settings.seed)
+    if all(winner != trial.choices for trial in result.records):
+        screen.say("Predictor:    its best network is none of the trials")
     measures, spent = search.measure(winner), time.monotonic() - started
     training = settings.final(spent, workload.steps, workload.published)
     plan = Plan(settings.budget, len(result.records), spent, search.describe(winner), measures, training)
@@ -124,10 +142,10 @@ def _plan(search: NetworkSearch, settings: Settings, out: Path, screen: Screen, 
     return plan
 
 
-def _train(search: NetworkSearch, plan: Plan, settings: Settings, out: Path, screen: Screen) -> Report:
+def _train(search: NetworkSearch, plan: Plan, out: Path, screen: Screen) -> Report:
     """In a folder of its own, so that an earlier model and its architecture stay until this one is done."""
     folder, started = out / TRAINING, time.monotonic() - plan.seconds
-    screen.say(f"Winner:       after {plan.trials:,} trials{_costs(plan.measures)}")
+    screen.say(f"Winner:       after {_count(plan.trials, 'trial')}{_costs(plan.measures)}")
     write_json(folder / ARCHITECTURE, plan.architecture)
     report = search.workload.train(folder / ARCHITECTURE, folder, plan.training, search.placement, screen)
 
@@ -140,10 +158,14 @@ def _train(search: NetworkSearch, plan: Plan, settings: Settings, out: Path, scr
             (folder / name).replace(out / name)
         write_json(out / REPORT, report)
         shutil.rmtree(folder)
-    screen.overrun(report["seconds"], settings.seconds)
+    screen.overrun(report["seconds"], 60 * plan.budget.get("minutes", math.inf))
     screen.say(f"Model: {report['model']}\nArchitecture: {out / ARCHITECTURE}")
     return report
 
 
 def _costs(measures: dict[str, float]) -> str:
     return f", {measures['latency_ms']:.3g} ms, {measures['parameters']:,.0f} parameters" if measures else ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

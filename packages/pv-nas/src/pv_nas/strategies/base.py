@@ -26,6 +26,7 @@ class Strategy:
         """The next point. `taken` holds those that are evaluated or still out; any number may be out.
 
         If the point is taken or breaks a constraint, `Search` evaluates another in its place, under the same note.
+        Under a constraint, `in taken` is also true of points that are probably infeasible, so test with `in`.
         """
         return Proposal(self.space.draw(self.random))
 
