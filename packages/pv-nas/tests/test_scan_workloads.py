@@ -56,6 +56,7 @@ def test_each_decision_counts_and_none_undercuts_the_smallest(family, data):
 def test_kept_geometry_changes_nothing(prepared, family):
     proxy, space = ScanWorkload(prepared, scans.Options(), family, 2).proxy, SPACES[family]
     alone, preset = pickle.loads(pickle.dumps(proxy)), space.describe(space.known[0])
+    alone.room = 0
     proxy(space.describe(space.smallest), lambda *_: False, Placement())
     assert proxy(preset, lambda *_: False, Placement()) == alone(preset, lambda *_: False, Placement())
     model, blocks = proxy.build(preset).eval(), proxy.batches[0]

@@ -29,6 +29,7 @@ from pv_nas.workloads.base import Description, Watch, Workload
 from pv_nas.workloads.scan_spaces import SPACES
 
 STEPS, KEPT_BATCHES, SCORED_BLOCKS = 250, 64, 64
+KEPT_POINTS = {"pids": 2_500_000, "pvcnn": 700_000, "spvcnn": 900_000}  # whose tables come to about 1 GB
 
 
 class ScanWorkload(Workload):
@@ -47,7 +48,8 @@ class ScanWorkload(Workload):
         scored = [list(batched(part)) for part in (held, fresh) if part]
         self.example = collate(scored[0][0])
         self.identity = task.describe() | {"data": [_checksum(path) for path in prepared.files], "units": options.units}
-        self._proxy = ScanProxy(task, blocks.labels, blocks.class_points(), batches, scored, steps, options.seed)
+        classes = task, blocks.labels, blocks.class_points()
+        self._proxy = ScanProxy(*classes, batches, scored, steps, options.seed, KEPT_POINTS[family])
 
     def build(self, description: Description) -> Network:
         return self._proxy.build(description)
@@ -79,6 +81,7 @@ class ScanProxy:
     scored: list[list[list[Block]]]  # the batches of held-out blocks, if any, and of fresh training samples
     steps: int
     seed: int
+    room: int  # for so many more points, tables are kept
     _inputs: dict[Any, tuple[Geometry, Tensor]] = field(default_factory=dict)
 
     def __call__(self, description: Description, watch: Watch, placement: Placement) -> float | None:
@@ -98,6 +101,9 @@ class ScanProxy:
     def logits(self, model: Network, blocks: Sequence[Block], device: torch.device) -> Tensor:
         if (key := (device, *map(id, blocks))) not in self._inputs:
             pos, feat, batch = collate(blocks, device)
+            if len(pos) > self.room:
+                return model.run(Geometry(pos, batch), feat, None)
+            self.room -= len(pos)
             self._inputs[key] = KeptGeometry(pos, batch), feat
         return model.run(*self._inputs[key], None)
 
