@@ -2,6 +2,7 @@ import itertools
 import math
 import statistics
 from functools import partial
+from random import Random
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from pv_nas import Search, minimize
 from pv_nas.space import Space
-from pv_nas.strategies import STRATEGIES, shsade
+from pv_nas.strategies import STRATEGIES, paper, shsade
 from pv_nas.strategies.evolution import Evolution
 from pv_nas.strategies.paper import PaperShsade
 
@@ -88,6 +89,46 @@ def test_failures_and_outliers_do_not_hide_the_best():
     results = [minimize(objective, SPACE, 100, seed) for seed in range(3)]
     assert statistics.median(result.value for result in results) <= 1e-20
     assert statistics.median((result.trials.state == "failed").sum() for result in results) < 20  # random has 33
+
+
+def test_failures_by_chance_do_not_drive_the_search_from_the_best():
+    def flaky(choices):
+        return None if choices != PLANTED and Random(str(choices)).random() < 0.3 else distance(choices)
+
+    assert [minimize(flaky, SPACE, 80, seed).value for seed in range(3)] == [0, 0, 0]
+
+
+def test_the_papers_options_and_first_population():
+    strategy = made(
+        PaperShsade, {f"x{i}": range(3) for i in range(400)}, population=4, learning_rate=0.2, plain_mean=True
+    )
+    assert (strategy.adaptation.learning_rate, strategy.adaptation.plain_mean) == (0.2, True)
+    for value in 1, 9, 2, 3, 10, 0:  # the last two challenge the worst
+        strategy.select((1,) * 400, value, None)
+    assert strategy.values.tolist() == [1, 0, 2, 3]
+    assert (strategy.vectors.mean(), strategy.vectors.std()) == pytest.approx((0.5, 0.1), abs=0.01)
+
+
+@pytest.mark.parametrize(("partner", "kept"), [("parent", [0.2, 0.4, 0.6, 0.8]), ("best", [0.6] * 4)])
+def test_a_papers_generation_by_hand(monkeypatch, partner, kept):
+    """Each mutant is twice the archive's vector, and so past the upper bound."""
+
+    def donors(random, settings, parents, values, elite, pool):
+        assert (elite, pool) == (2, 5)
+        settings["rate"] = 0  # so one coordinate is the mutant's
+        return np.full((4, 1), 4), np.full((4, 1), 2.0)
+
+    monkeypatch.setattr(paper, "donors", donors)
+    strategy = made(PaperShsade, {"x": range(9), "y": range(9)}, population=4, partner=partner)
+    strategy.vectors, strategy.values = np.repeat([[0.2], [0.4], [0.6], [0.8]], 2, 1), np.array([3.0, 2, 1, 4])
+    strategy.archive = np.array([[0.9, 0.9]])
+    trials = [strategy.breed() for _ in range(4)]
+    wanted = np.sort(np.column_stack([kept, [0.6, 0.7, 0.8, 0.9]]))
+    assert np.sort([trial.note.vector for trial in trials]) == pytest.approx(wanted)
+    for value in 0, -1:
+        for point, note in trials:
+            strategy.select(point, value, note)
+    assert len(strategy.archive) == 6  # of nine
 
 
 def test_long_and_wide_spaces():

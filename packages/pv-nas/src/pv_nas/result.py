@@ -70,7 +70,7 @@ class Result:
 
 
 def _column(values: list[Any]) -> pd.Series:
-    """Mixed values stay as they are: pandas would turn [1, None] into [1.0, NaN]."""
+    """Values other than numbers stay as they are: pandas would turn [1, None] into [1.0, NaN]."""
     kinds = set(map(type, values))
     plain = kinds <= {int, float} or (len(kinds) == 1 and np.isscalar(values[0]))
     return pd.Series(values, dtype=None if plain else object)

@@ -83,7 +83,7 @@ def _number(name: str, given: Any) -> float:
     if given is None:
         return math.nan
     if not isinstance(given, str | bytes):
-        with suppress(TypeError, ValueError, RuntimeError):  # the last is a tensor's, if it has several elements
+        with suppress(TypeError, ValueError, RuntimeError, OverflowError):  # a tensor of several, or a huge integer
             number = float(given.item() if hasattr(given, "item") else given)
             return number if math.isfinite(number) else math.nan
     raise TypeError(f"an outcome's {name!r} must be one number, not {reprlib.repr(given)}")

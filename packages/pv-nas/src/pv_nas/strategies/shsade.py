@@ -18,6 +18,7 @@ POPULATION, ELITE = 10, 2
 GENERATIONS = 20  # of the schedule of F; each is as many results as the population has members
 TRIALS = 96  # in each round of screening
 OPTIMISM = 1.8  # in posterior deviations
+CAUTION = 1.0  # the weight of the risk of failing, which is in deviations too
 KEPT, RECENT = 128, 40  # the surrogate knows so many results: the latest, and the best of the others
 MOST_OUT = 64  # of the trials that are out, it knows the latest
 
@@ -45,6 +46,7 @@ class Shsade(Strategy):
         self.out: dict[Point, None] = {}  # as proposed, in order
         self.ended: list[tuple[np.void | None, float]] = []
         self.fits = 0
+        self.risk: Surrogate | None = None  # of failing, while any of the known points did
 
     def propose(self, taken: Set[Point]) -> Proposal:
         if len(self.values) < DESIGN and self.design:
@@ -75,11 +77,18 @@ class Shsade(Strategy):
         """Bring the surrogate up to date. Members are ranked by its mean, which sees through noise."""
         # Each result moves the hyperparameters less than the one before.
         steps = 20 if self.fits == 0 else 3 if self.fits < 100 else int(self.fits % 4 == 0)
-        self.surrogate.fit(self.points, self.values, steps)
+        failed, fitted = np.isinf(self.values), self.values.copy()
+        self.surrogate.fit(self.points[~failed], self.values[~failed], steps)
+        fitted[~failed] = self.surrogate.fitted
         self.fits += 1
-        if self.out:
-            self.surrogate.expect(np.array(list(self.out)))
-        fitted = self.surrogate.fitted
+        if unknown := [*self.out, *self.points[failed]]:
+            self.surrogate.expect(np.array(unknown))
+        # A failure may be chance, so it is no evidence of a poor value. A model of its own finds any pattern in them.
+        if failed.any():
+            steps, self.risk = steps if self.risk else 20, self.risk or Surrogate(self.space, self.random)
+            self.risk.fit(self.points, failed.astype(float), steps)
+        else:
+            self.risk = None
         best = fitted.argsort(kind="stable")[:POPULATION]
         return list(map(Member, fitted[best], map(tuple, self.points[best].tolist()), self.values[best].tolist()))
 
@@ -90,6 +99,8 @@ class Shsade(Strategy):
             settings, parents = self.adaptation.draw(TRIALS), self.random.integers(len(members), size=TRIALS)
             trials = self._vary(members, parents, settings)
             mean, deviation = self.surrogate.predict(trials)
+            if self.risk:
+                mean = mean + CAUTION * self.risk.predict(trials)[0].clip(0)
             scores, seen, count = mean - OPTIMISM * deviation, {member.point for member in found}, len(found)
             for row in scores.argsort(kind="stable"):
                 if (point := tuple(trials[row].tolist())) not in seen and point not in taken:
