@@ -167,6 +167,7 @@ def test_budgets_by_hand():
     assert settings(trials=40).final(1e6, 250, False) == {"steps": 5000}
     assert settings(trials=40).final(1e6, 250, True) == {}
     assert (settings().steps_of_trial("scans"), settings(minutes=1e4).steps_of_trial("scans")) == (248, 400)
+    assert [settings(trials=40).within({"minutes": 5}, trials) for trials in (39, 40)] == [False, True]
     assert not settings(trials=40).goal(False).timed
 
 

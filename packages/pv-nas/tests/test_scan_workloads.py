@@ -15,7 +15,7 @@ from pv_models.descriptions import parse_description
 from pv_models.devices import CPU, Placement
 from pv_models.labelling import collate
 from pv_models.registry import preset_of
-from pv_nas import SearchError, costs, networks
+from pv_nas import SearchError, costs
 from pv_nas.networks import Goal, NetworkSearch
 from pv_nas.workloads.scan_spaces import SPACES
 from pv_nas.workloads.scans import ScanWorkload
@@ -99,6 +99,3 @@ def test_a_latency_limit_holds_and_poor_trials_stop(prepared, monkeypatch):
     least = search.latency_ms(workload.space.smallest)
     with pytest.raises(SearchError, match="the smallest takes"):
         NetworkSearch(workload, Goal(max_latency_ms=least - 1), Placement()).check_limits()
-    monkeypatch.setattr(networks, "PATIENCE", 20)
-    tight = NetworkSearch(workload, Goal(max_latency_ms=least), Placement()).run("random", budget=100)
-    assert 1 <= len(tight.records) <= 27  # only the three resolutions are free

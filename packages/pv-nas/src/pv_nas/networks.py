@@ -24,7 +24,6 @@ from pv_nas.workloads.benchmarks import BenchmarkWorkload
 WORKER_BYTES = 2 * 2**30  # of a cluster's memory, for the prepared data and a training
 LEAST_RECORDS = 20  # with fewer, a predictor would only guess
 TIMED = 20  # of the predictor's best networks
-PATIENCE = 200  # refusals in a row, after which the limits are taken to leave no further network
 
 
 @dataclass(frozen=True)
@@ -105,12 +104,7 @@ class NetworkSearch:
 
     def run(self, strategy: str = "shsade", **options: Any) -> Result:
         """`options` go to `minimize`. The trials' measures are score, the three costs and the losses at the checks."""
-        goal, space, refused = self.goal, self.workload.space, 0
-
-        def within(choices: Choices) -> bool:
-            nonlocal refused
-            refused = 0 if refused < PATIENCE and self.feasible(choices) else refused + 1
-            return not refused
+        goal, space = self.goal, self.workload.space
 
         def prepare(choices: Choices, trials: Sequence[Trial]) -> dict[str, Any]:
             measures = self.measure(choices)
@@ -126,7 +120,7 @@ class NetworkSearch:
             device = self.placement.device.type
             options["resources"] = {"memory": WORKER_BYTES, "GPU": int(device == "cuda")}
         trial = _Objective(self.workload.proxy, space.describe, device)
-        feasible = within if limited else None
+        feasible = self.feasible if limited else None
         options |= {"strategy": "random" if self.predicts else strategy, "feasible": feasible, "start": start}
         return minimize(trial, space.values, prepare=prepare, **options)
 

@@ -42,6 +42,7 @@ class Plan:
 @dataclass(frozen=True)
 class _Finished:
     budget: dict[str, float]
+    trials: int
     steps: int
 
 
@@ -49,7 +50,7 @@ def finished_report(out: Path, settings: Settings) -> Report | None:
     """The report, if the folder holds the model of a search with at least this budget and these steps."""
     if not ((out / RUN_MODEL).exists() and (out / ARCHITECTURE).exists() and (done := _read(out / REPORT, _Finished))):
         return None
-    enough = settings.within(done.budget) and (settings.steps or 0) <= done.steps
+    enough = settings.within(done.budget, done.trials) and (settings.steps or 0) <= done.steps
     return _read(out / REPORT, Report) if enough else None
 
 

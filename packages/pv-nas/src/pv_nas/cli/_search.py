@@ -76,7 +76,9 @@ def _go_on(search: NetworkSearch, settings: Settings, out: Path, screen: Screen,
     if report:
         screen.say(f"This search is finished; a larger budget goes on with it. Model: {out / RUN_MODEL}")
         return report
-    if plan and not (settings.within(plan.budget) and settings.steps in (None, plan.training.get("steps"))):
+    if plan and not (
+        settings.within(plan.budget, plan.trials) and settings.steps in (None, plan.training.get("steps"))
+    ):
         screen.notice("the budget has changed, so the stopped training of the winner will be begun again")
         plan = None
     return _train(search, plan or _plan(search, settings, out, screen, started), out, screen)

@@ -59,9 +59,10 @@ class Settings:
     def search_seconds(self) -> float:
         return self.seconds * (1 if self.steps else 1 - FINAL_SHARE)
 
-    def within(self, budget: dict[str, float]) -> bool:
-        """Whether a search with that budget has done at least what this one asks."""
-        return all(budget.get(key, 0) >= own for key, own in self.budget.items())
+    def within(self, budget: dict[str, float], trials: int) -> bool:
+        """Whether a search with that budget, which ran so many trials, has done at least what this one asks."""
+        done = {"trials": trials} | budget
+        return all(done.get(key, 0) >= own for key, own in self.budget.items())
 
     def goal(self, published: bool) -> Goal:
         """Under a limit, the most accurate network wins, unless a cost is named too."""

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from spconv.cppconstants import CPU_ONLY_BUILD  # type: ignore
 from spconv.pytorch import ops  # type: ignore
-from threadpoolctl import ThreadpoolController  # type: ignore
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
